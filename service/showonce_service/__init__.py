@@ -1,0 +1,1 @@
+"""The HTTP service, its stores, the task worker and the `showonce` command."""

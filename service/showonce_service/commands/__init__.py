@@ -1,0 +1,15 @@
+"""The `showonce` command. Each command imports what it needs when it runs, so that help comes at once."""
+
+import sys
+
+from showonce_models.errors import ModelError
+
+from . import evaluation, moments, podnet, remote, server, thesis  # noqa: F401 (they register their commands)
+from .groups import app
+
+
+def main() -> None:
+    try:
+        app(prog_name="showonce")
+    except (ModelError, OSError) as error:
+        sys.exit(f"showonce: {error}")

@@ -1,0 +1,1 @@
+"""What needs torch: export, meta-training, the thesis, PODNet and evaluation."""
