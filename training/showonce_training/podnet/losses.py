@@ -1,0 +1,75 @@
+"""What PODNet minimises. Where the paper and its code differ, this follows the code, which gave the figures."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# What is left of the squared [images, channels, height, width] activations to compare.
+POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "spatial": lambda energy: torch.cat([energy.sum(3), energy.sum(2)], dim=2),
+    "width": lambda energy: energy.sum(3),
+    "height": lambda energy: energy.sum(2),
+    "gap": lambda energy: energy.mean((2, 3)),
+    "channels": lambda energy: energy.sum(1),
+    "pixels": lambda energy: energy,
+}
+
+
+class Activations(NamedTuple):
+    embeddings: Tensor  # [images, width]
+    maps: Sequence[Tensor]  # each [images, channels, height, width]
+
+
+def nca_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy where the answer is right; elsewhere the top wrong class takes the true one's place.
+
+    The paper's margin is left out: the authors' code takes it off every class, so that it cancels.
+    """
+    shifted = logits - logits.max(dim=1, keepdim=True).values
+    true = targets[:, None]
+    return (shifted.scatter(1, true, 0.0).logsumexp(dim=1) - shifted.gather(1, true)[:, 0]).mean()
+
+
+def pod(student: Sequence[Tensor], teacher: Sequence[Tensor], pooling: str = "spatial") -> Tensor:
+    """Pooled outputs distillation: the distance, not squared, between unit vectors of pooled energy."""
+
+    def pooled(activations: Tensor) -> Tensor:
+        return functional.normalize(POOLINGS[pooling](activations.float().square()).flatten(1))
+
+    # Unlike a square root, `vector_norm` has a gradient at 0, which is where a ViT's first batch lies.
+    distances = [
+        torch.linalg.vector_norm(pooled(ours) - pooled(theirs), dim=1).mean()
+        for ours, theirs in zip(student, teacher, strict=True)
+    ]
+    return torch.stack(distances).mean()
+
+
+def pod_flat(student: Tensor, teacher: Tensor) -> Tensor:
+    return (1 - functional.cosine_similarity(student, teacher)).mean()
+
+
+def adaptive_factor(classes: int, new_classes: int) -> float:
+    """The more there is to remember for each class to learn, the stronger the distillation."""
+    return math.sqrt(classes / new_classes)
+
+
+@dataclass(frozen=True)
+class Objective:
+    spatial_weight: float
+    flat_weight: float
+    pooling: str = "spatial"
+    classification: Callable[[Tensor, Tensor], Tensor] = nca_loss
+
+    @property
+    def distils(self) -> bool:
+        return bool(self.spatial_weight or self.flat_weight)
+
+    def distillation(self, student: Activations, teacher: Activations) -> Tensor:
+        spatial = pod(student.maps, teacher.maps, self.pooling)
+        flat = pod_flat(student.embeddings, teacher.embeddings)
+        return self.spatial_weight * spatial + self.flat_weight * flat

@@ -1,0 +1,107 @@
+"""Tunes a ViT's last blocks with PODNet, on the tokens that its frozen trunk gave."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+import numpy as np
+import torch
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+from showonce_models.arrays import Floats, Integers, Tensors
+from showonce_models.backbones import BLOCKS, HEAD_WIDTH, PATCH, TRUNK_BLOCKS, Backbone
+
+from .classifier import LocalSimilarityClassifier
+from .losses import Activations, Objective
+from .training import Lesson, PodNet, has_bfloat16
+
+OBJECTIVE = Objective(spatial_weight=1.0, flat_weight=0.2)
+EPOCHS = 8
+BATCH_SIZE = 32
+TAIL_RATE = 2e-4
+PROXY_RATE = 1e-3
+THINNING = 2
+
+
+class Tail(nn.Module):
+    """Its weights have timm's names."""
+
+    def __init__(self, weights: Tensors) -> None:
+        super().__init__()
+        width = len(weights["norm.weight"])
+        norm = partial(nn.LayerNorm, eps=1e-6)
+        block = partial(Block, width, width // HEAD_WIDTH, qkv_bias=True, init_values=1.0, norm_layer=norm)
+        self.blocks = nn.ModuleDict({str(index): block() for index in range(TRUNK_BLOCKS, BLOCKS)})
+        self.norm = norm(width)
+        self.load_state_dict({name: torch.tensor(tensor) for name, tensor in weights.items()})
+
+    def forward(self, tokens: Tensor) -> Activations:
+        """[images, 1 + patches, width], where the patches make a square."""
+        side = math.isqrt(tokens.shape[1] - 1)
+        maps = []
+        for block in self.blocks.values():
+            tokens = block(tokens)
+            maps.append(tokens[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2))
+        return Activations(self.norm(tokens[:, 0]), maps)
+
+    def weights(self) -> Tensors:
+        return {name: tensor.half().cpu().numpy() for name, tensor in self.state_dict().items()}
+
+
+@dataclass(frozen=True)
+class TokenFile:
+    """The trunk's tokens for each image. They are read, not mapped, so that they never count as memory."""
+
+    file: IO[bytes]
+    backbone: Backbone
+    device: torch.device
+
+    @property
+    def side(self) -> int:
+        return self.backbone.size // PATCH
+
+    def append(self, tokens: Floats) -> None:
+        self.file.write(tokens.astype(np.float16).tobytes())
+
+    def load(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        for rows in batches:
+            yield torch.from_numpy(np.stack([self._read(row) for row in rows.tolist()])).to(self.device)
+
+    def _read(self, row: int) -> Floats:
+        size = 2 * (1 + self.side**2) * self.backbone.width
+        self.file.seek(row * size)
+        return np.frombuffer(self.file.read(size), np.float16).reshape(-1, self.backbone.width)
+
+    def augment(self, inputs: Tensor) -> Tensor:
+        """Keep the class token, and one random patch of each 2 × 2: still a grid, at a quarter of the cost."""
+        images, device = len(inputs), inputs.device
+        corners = torch.arange(0, self.side - THINNING + 1, THINNING, device=device)
+        down, across = torch.randint(THINNING, (2, images, len(corners), len(corners)), device=device)
+        patches = 1 + (corners[:, None] + down) * self.side + corners + across
+        kept = nn.functional.pad(patches.flatten(1), (1, 0))
+        return inputs[torch.arange(images, device=device)[:, None], kept].float()
+
+
+def tune(
+    tail: Tail,
+    classifier: LocalSimilarityClassifier,
+    tokens: TokenFile,
+    rows: Integers,
+    targets: Integers,
+    factor: float,
+) -> Iterator[int]:
+    """Train `tail` and `classifier` in place, yielding the size of each batch done."""
+    model = PodNet(
+        tail.to(tokens.device), classifier.to(tokens.device), OBJECTIVE, has_bfloat16(tokens.device)
+    )
+    groups = [{"params": tail.parameters()}, {"params": [classifier.old, classifier.new], "lr": PROXY_RATE}]
+    optimiser = torch.optim.AdamW(groups, TAIL_RATE, weight_decay=0.0, fused=True)
+    return model.train(Lesson(tokens, rows, targets, EPOCHS, BATCH_SIZE), optimiser, _rate, factor)
+
+
+def _rate(epochs: float) -> float:
+    """A warm-up over the first epoch, under a cosine."""
+    return min(epochs + 0.1, 1) * (1 + math.cos(math.pi * epochs / EPOCHS)) / 2
