@@ -1,0 +1,267 @@
+"""What goes over the wire. The server and the client share these; answers may gain fields."""
+
+import unicodedata
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+MAX_LABEL_LENGTH = 256
+SESSION_ID_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,127}$"
+
+
+def clean_label(label: str) -> str:
+    """Two labels that look the same are the same: composed (NFC), with no outer spaces. Nothing else changes."""
+    label = unicodedata.normalize("NFC", label).strip()
+    if not label:
+        raise ValueError("a label cannot be empty")
+    if len(label) > MAX_LABEL_LENGTH:
+        raise ValueError(f"a label has at most {MAX_LABEL_LENGTH} characters, not {len(label)}")
+    label.encode()  # half a surrogate pair, which JSON can spell, is no text
+    return label
+
+
+Label = Annotated[str, AfterValidator(clean_label)]
+SessionId = Annotated[str, StringConstraints(pattern=SESSION_ID_PATTERN)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Strictness = Literal["off", "loose", "normal", "strict"]
+HeadName = Literal["mapping_model", "classifier", "exemplar_means"]
+TaskState = Literal["open", "queued", "running", "done", "failed", "cancelled"]
+Role = Literal["admin", "teach", "classify"]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt setting must not pass for a default
+
+
+class Region(Request):
+    """A part of the upright frame, in fractions of its width and height."""
+
+    left: Fraction
+    top: Fraction
+    right: Fraction
+    bottom: Fraction
+
+    @model_validator(mode="after")
+    def _has_area(self) -> Self:
+        if min(self.right - self.left, self.bottom - self.top) < 0.001:
+            raise ValueError("right must exceed left, and bottom must exceed top, by 0.001 or more")
+        return self
+
+
+class SessionSettings(Request):
+    """Settings that are left out stay as they are."""
+
+    model: str | None = Field(None, description="Fixed once images are learned.")
+    region: Region | None = Field(None, description="Null is the whole frame. Fixed once images are learned.")
+    unknown: Strictness | None = Field(None, description="How readily an image is called unknown.")
+    head: HeadName | None = Field(None, description="After a task, one of PODNet's own heads can answer.")
+
+
+class Session(BaseModel):
+    id: str
+    model: str
+    version: int = Field(description="Rises with every change.")
+    classes: dict[str, int] = Field(description="Each label, with the number of images learned for it.")
+    region: Region | None
+    unknown: Strictness | None = Field(description="Null where the model cannot tell.")
+    head: HeadName
+    tuned: bool = Field(description="Whether a task has tuned this session's extractor.")
+    restorable_task: str | None = Field(description="The task that can be rolled back.")
+    created: datetime
+    updated: datetime
+
+
+class SessionPage(BaseModel):
+    sessions: list[Session]
+    next: str | None = Field(description="Pass it as `after` to get the next page.")
+
+
+class Correction(BaseModel):
+    index: int = Field(description="The image's position in the request, from 0.")
+    was: str
+
+
+class Suspect(BaseModel):
+    """An image that was learned as labelled, but confidently looks like another class."""
+
+    index: int = Field(description="The image's position in the request, from 0.")
+    label: str
+    looks_like: str
+    confidence: float
+
+
+class Learned(BaseModel):
+    session: str
+    version: int
+    learned: int
+    duplicates: int
+    relabelled: int
+    classes: dict[str, int]
+    corrections: list[Correction]
+    suspects: list[Suspect]
+    exact: bool = Field(description="False if a correction had to use features of another precision.")
+    receipts: list[str | None] | None = Field(
+        None, description="On request, one an image; null for a duplicate. It holds the image's features."
+    )
+
+
+class Forgotten(BaseModel):
+    session: str
+    version: int
+    forgotten: int
+    not_found: int
+    exact: bool = Field(description="False if an image had been learned in another precision.")
+    classes: dict[str, int]
+
+
+class Ranked(BaseModel):
+    label: str
+    probability: float
+
+
+class Prediction(BaseModel):
+    label: str | None = Field(description="Null for an unknown image.")
+    confidence: float = Field(description="The chance that the top of the ranking is right.")
+    unknown: bool | None = Field(
+        None, exclude_if=lambda value: value is None, description="Absent where the model cannot tell."
+    )
+    ranking: list[Ranked]
+    explanation: list[list[float]] | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="On request: rows of a grid over the session's region, from 0 to 1 where the image spoke "
+        "most for the top of the ranking.",
+    )
+
+
+class Classified(BaseModel):
+    session: str
+    version: int
+    predictions: list[Prediction]
+
+
+class Rename(Request):
+    label: Label
+    to: Label
+
+
+class Merge(Request):
+    labels: list[Label] = Field(min_length=1)
+    into: Label
+
+
+class DeleteClass(Request):
+    label: Label
+
+
+class Copy(Request):
+    to: SessionId
+
+
+class ClassReport(BaseModel):
+    label: str
+    images: int
+    scored: int = Field(description="How many recent images the accuracy rests on.")
+    accuracy: float | None = Field(description="Null while too few are scored.")
+
+
+class ConfusedPair(BaseModel):
+    labels: tuple[str, str]
+    count: int
+
+
+class Report(BaseModel):
+    """Have I taught enough? Each image is scored as it is learned, as if it had been left out."""
+
+    session: str
+    version: int
+    enough_to_tell: bool
+    advice: str
+    teach_next: str | None
+    classes: list[ClassReport]
+    confused: list[ConfusedPair]
+    confusion: dict[str, dict[str, int]] = Field(description="Taught label → label taken for → images.")
+
+
+class Task(BaseModel):
+    id: str
+    session: str
+    state: TaskState = Field(description="`open` takes more images until it is started.")
+    progress: float
+    seconds_left: float | None = None
+    images: int
+    created: datetime
+    tuned: bool | None = Field(None, description="False if the classes went on the unchanged extractor.")
+    detail: str | None = Field(None, description="Why it was tuned or not, or why it failed.")
+    accuracy_before: float | None = Field(None, description="On images held out from the tuning.")
+    accuracy_after: float | None = None
+    held_out: int | None = None
+    rolled_back: bool = False
+    images_kept: str = Field(description="Which of the task's images the server keeps, in words.")
+
+
+class KeyRequest(Request):
+    name: Label = "key"
+    role: Role = "teach"
+    namespace: SessionId | None = Field(None, description="`acme` reaches `acme` and `acme.*`, and no other.")
+    max_sessions: int | None = Field(None, ge=0)
+    max_tasks: int | None = Field(None, ge=0, description="Unfinished at one time.")
+
+    @model_validator(mode="after")
+    def _limits_fit(self) -> Self:
+        if self.role == "admin" and self.namespace:
+            raise ValueError("an admin key issues keys, so it cannot be limited to a namespace")
+        if not self.namespace and (self.max_sessions, self.max_tasks) != (None, None):
+            raise ValueError("quotas are counted in a namespace, so they need one")
+        return self
+
+
+class Key(KeyRequest):
+    model_config = ConfigDict(extra="ignore")
+
+    id: str
+    created: datetime
+
+
+class IssuedKey(Key):
+    key: str = Field(description="Shown only now.")
+
+
+class ModelInfo(BaseModel):
+    name: str
+    extractor: str
+    image_size: int
+    can_forget: bool = Field(description="Also: correct labels, merge classes and report accuracy.")
+    knows_unknown: bool
+    can_run_tasks: bool
+
+
+class ServerInfo(BaseModel):
+    version: str
+    default_model: str
+    models: list[ModelInfo]
+    limits: dict[str, int]
+    key: Key | None = Field(description="The caller's key; null on a server that needs none.")
+
+
+class Readiness(BaseModel):
+    ready: bool
+    provider: str = Field(description="The ONNX Runtime provider that is really in use.")
+    precision: str
+    model: str
+
+
+class ProblemItem(BaseModel):
+    index: int = Field(description="The position in the request, from 0.")
+    name: str | None
+    detail: str
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    items: list[ProblemItem] = []
