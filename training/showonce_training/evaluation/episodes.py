@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from showonce_models.arrays import Integers
 from showonce_models.errors import ModelError
 
+from ..image_sets import ImageSet
+
 QUERIES = 40  # images asked per class, where a set has no test split
 STREAM_CLASSES = 4
 STREAM_STEPS = 20
 DRIFT_SUBCLASSES = 4
+NEAR_CLASSES = 2
+FAR_QUERIES = 20  # from each other set
+# Class ids of images that belong to no taught class.
+NEAR, FAR = -1, -2
 
 
 class CannotEvaluate(ModelError):
@@ -28,6 +36,10 @@ class Labelled(NamedTuple):
     def of(cls, rows_per_class: Sequence[Integers] | Integers) -> "Labelled":
         sizes = [len(rows) for rows in rows_per_class]
         return cls(np.concatenate(list(rows_per_class)), np.repeat(np.arange(len(sizes)), sizes))
+
+    @classmethod
+    def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Step(NamedTuple):
@@ -87,6 +99,72 @@ def streams(
     ).reshape(episodes, STREAM_CLASSES, subclasses, -1)
     taught = drawn[..., :each].reshape(episodes, STREAM_CLASSES, -1).transpose(0, 2, 1)
     return Streams(taught, drawn[..., each:])
+
+
+class Pool(NamedTuple):
+    """One class. Without `reserved` rows to ask, each episode holds `queries` of its `rows` out."""
+
+    rows: Integers
+    queries: int = 0
+    reserved: Integers | None = None
+
+    @property
+    def teachable(self) -> int:
+        return len(self.rows) - self.queries
+
+    def draw(self, random: Generator) -> tuple[Integers, Integers]:
+        """The rows to teach, in order, and the rows to ask."""
+        rows = random.permutation(self.rows)
+        return rows[self.queries :], rows[: self.queries] if self.reserved is None else self.reserved
+
+
+def benchmark_pools(images: ImageSet, shots: int, first_row: int = 0) -> list[Pool]:
+    """Queries are the test split where there is also a train split, else up to `QUERIES` other images."""
+    classes = rows_by_class(images.labels)
+    if {"train", "test"} <= set(images.splits):
+        tested = images.splits == "test"
+        pools = [Pool(r[~tested[r]] + first_row, reserved=r[tested[r]] + first_row) for r in classes]
+    else:
+        pools = [Pool(r + first_row, min(QUERIES, max(len(r) - shots, 1))) for r in classes]
+    most = max(pool.teachable for pool in pools)
+    if most < shots:
+        raise CannotEvaluate(f"{images.name} has at most {most} images a class to teach, not {shots}.")
+    return pools
+
+
+def growing(pools: Sequence[Pool], shots: Sequence[int], random: Generator) -> Episode:
+    """All classes, asked after each of these rising numbers of shots. A class that runs out sits out."""
+    taught, asked = zip(*(pool.draw(random) for pool in pools), strict=True)
+    return [Step(as_shots(taught, *span), Labelled.of(asked)) for span in pairwise((0, *shots))]
+
+
+def uneven(pools: Sequence[Pool], large: int, few: int, many: int, random: Generator) -> Episode:
+    """Asked with `few` images of every class, and again when the class `large` has `many`."""
+    taught, asked = zip(*(pool.draw(random) for pool in pools), strict=True)
+    taught = tuple(rows[: many if index == large else few] for index, rows in enumerate(taught))
+    return [Step(as_shots(taught, *span), Labelled.of(asked)) for span in ((0, few), (few, many))]
+
+
+def with_unknowns(
+    pools: Sequence[Pool], other_sets: Sequence[Integers], classes: int, shots: int, random: Generator
+) -> Episode:
+    """Some classes are taught; also asked are other classes of the set (`NEAR`) and other sets (`FAR`)."""
+    _require([pool.rows for pool in pools], classes=NEAR_CLASSES + 1, images=shots)
+    chosen = random.permutation(len(pools))[: classes + NEAR_CLASSES]
+    taught, asked = zip(*(pools[index].draw(random) for index in chosen), strict=True)
+    known = Labelled.of(asked[NEAR_CLASSES:])
+    near = np.concatenate(asked[:NEAR_CLASSES])
+    far = np.concatenate([random.choice(rows, FAR_QUERIES) for rows in other_sets])
+    everything = Labelled(
+        np.concatenate([known.rows, near, far]),
+        np.concatenate([known.class_ids, np.full(len(near), NEAR), np.full(len(far), FAR)]),
+    )
+    return [Step(as_shots(taught[NEAR_CLASSES:], 0, shots), everything)]
+
+
+def as_shots(rows_per_class: Sequence[Integers], start: int, stop: int) -> list[Labelled]:
+    shots = (Labelled.of([rows[shot : shot + 1] for rows in rows_per_class]) for shot in range(start, stop))
+    return [shot for shot in shots if len(shot.rows)]
 
 
 def rows_by_class(labels: NDArray[np.str_]) -> list[Integers]:
