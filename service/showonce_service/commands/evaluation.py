@@ -34,17 +34,19 @@ def _picture(file: Path | None) -> Path | None:
 Data = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="The folder of Parquet sets.")]
 Models = Annotated[
     list[str] | None,
-    typer.Option("--model", help="A shipped model's name or a weights file. Repeatable."),
+    typer.Option("--model", metavar="NAME", help="A shipped model's name or a weights file. Repeatable."),
 ]
 Baselines = Annotated[
     list[str] | None,
     typer.Option(
         "--baseline",
+        metavar="NAME",
         help="class-means, nearest-neighbour, fine-tuning, peer, or none. Repeatable; all four by default.",
     ),
 ]
 Sets = Annotated[
-    list[str] | None, typer.Option("--sets", help="A set in DATA, in place of the protocol's. Repeatable.")
+    list[str] | None,
+    typer.Option("--sets", metavar="NAME", help="A set in DATA, in place of the protocol's. Repeatable."),
 ]
 Episodes = Annotated[int, typer.Option(min=2, help="Random draws of what is taught and asked, per set.")]
 Seed = Annotated[int, typer.Option(min=0, help="Decides the episodes.")]
@@ -59,6 +61,30 @@ Plot = Annotated[Path | None, typer.Option(dir_okay=False, callback=_picture, he
 
 
 @evaluate.command()
+def folder(
+    path: Annotated[Path, typer.Argument(exists=True, help="A folder per class, or a Parquet file.")],
+    models: Models = None,
+    baselines: Baselines = None,
+    target: Annotated[float, typer.Option(min=0, max=100, help="The accuracy you need, in percent.")] = 95,
+    episodes: Episodes = 30,
+    seed: Seed = 0,
+    device: Device = "auto",
+    json: Json = None,
+    plot: Plot = None,
+) -> None:
+    """Which model suits your photos, and how many of them to teach.
+
+    Every shipped model is tried unless --model names some. The first is preferred when they are level.
+    """
+    from showonce_models.catalog import DEFAULT_MODEL, find_models
+    from showonce_training.evaluation.folder import own_photos
+    from showonce_training.image_sets import ImageSet
+
+    methods = _methods(models or [DEFAULT_MODEL, *find_models()], baselines, device)
+    _show(own_photos(ImageSet.read(path), methods, target, episodes, seed), json, plot)
+
+
+@evaluate.command()
 def domains(
     data: Data,
     models: Models = None,
@@ -66,7 +92,7 @@ def domains(
     sets: Sets = None,
     shots: Annotated[
         list[int] | None,
-        typer.Option(min=1, help="Images taught a class. Repeatable; 1, 5 and 20 by default."),
+        typer.Option(min=1, metavar="N", help="Images taught a class. Repeatable; 1, 5 and 20 by default."),
     ] = None,
     episodes: Episodes = 20,
     seed: Seed = 0,
@@ -137,6 +163,39 @@ def uneven(
 
     methods = _methods(models, baselines, device)
     _show(protocols.uneven_classes(_read(data, sets or DEEP_SETS), methods, episodes, seed), json)
+
+
+@evaluate.command()
+def fixed_camera(
+    data: Data,
+    models: Models = None,
+    baselines: Baselines = None,
+    strictness: Strictness = "normal",
+    scenes: Annotated[int, typer.Option(min=2, max=8, help="Parts photographed, 250 frames each.")] = 8,
+    seed: Seed = 0,
+    device: Device = "auto",
+    json: Json = None,
+    plot: Plot = None,
+) -> None:
+    """How often a small defect passes as good, by its size."""
+    from showonce_training.evaluation.fixed_camera import fixed_camera
+
+    _show(fixed_camera(data, _methods(models, baselines, device, strictness), scenes, seed), json, plot)
+
+
+@evaluate.command()
+def forgetting(
+    data: Data,
+    models: Models = None,
+    sets: Sets = None,
+    episodes: Episodes = 20,
+    seed: Seed = 0,
+    json: Json = None,
+) -> None:
+    """Teach with a CPU's features, then forget and ask with a GPU's."""
+    from showonce_training.evaluation.forgetting import forgetting
+
+    _show(forgetting(_read(data, sets or DEEP_SETS), _served(models, "cpu"), episodes, seed), json)
 
 
 def _served(

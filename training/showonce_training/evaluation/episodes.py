@@ -167,6 +167,12 @@ def as_shots(rows_per_class: Sequence[Integers], start: int, stop: int) -> list[
     return [shot for shot in shots if len(shot.rows)]
 
 
+def subset(images: ImageSet, rows: Integers) -> ImageSet:
+    return ImageSet(
+        images.name, [images.images[row] for row in rows], images.labels[rows], images.splits[rows]
+    )
+
+
 def rows_by_class(labels: NDArray[np.str_]) -> list[Integers]:
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
