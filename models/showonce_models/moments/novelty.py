@@ -1,0 +1,56 @@
+"""The gate that says "unknown": is an image farther from its class than the session's own images are?
+
+Taught images differ in ways that do not matter, such as light and position. The scatter's leading directions
+hold those, so the gate also looks at what is left of a gap without them.
+"""
+
+import math
+
+from array_api_compat import array_namespace
+
+from .base_model import Reading
+from .groups import Groups
+from .mapping import LEAST_SPREAD, spreads
+from .networks import Array, Arrays
+from .scatter import Moments
+
+DIRECTIONS = 44
+DAMPING = (
+    0.25  # a direction is half removed when all images together give it this share of one image's spread
+)
+
+
+def novelty_weights(moments: Moments, groups: Groups) -> dict[str, Array]:
+    xp = array_namespace(moments.means)
+    within = spreads(moments, groups).within
+    scale = groups.members @ (within * within.shape[0]) ** -0.5  # all groups count alike, and add up to 1
+
+    def times_scatter(rows: Array) -> Array:
+        return moments.scatter.times(rows * scale) * scale
+
+    # Subspace iteration (Halko et al. 2011, arXiv:0909.4061), from a start that needs no random numbers.
+    d = scale.shape[0]
+    waves = xp.arange(1, DIRECTIONS + 1, dtype=scale.dtype)[:, None] * xp.arange(d, dtype=scale.dtype)
+    basis = xp.linalg.qr(times_scatter(times_scatter(xp.cos(waves * math.sqrt(2)))).T).Q.T
+    image = times_scatter(basis)
+    values, rotation = xp.linalg.eigh(image @ basis.T)
+    values = xp.clip(values, min=0.0)[:, None]
+    directions, image = rotation.T @ basis, rotation.T @ image
+    removed = values / (values + DAMPING)
+
+    # What is left of the taught images, and from that, by generalised cross-validation, of a new one.
+    taken = xp.sum(removed * directions * (2 * image - removed * values * directions), axis=0) / scale**2
+    left = xp.abs((moments.scatter.diagonal() - taken) @ groups.members)
+    spare = xp.clip(moments.freedom - xp.sum(removed), min=0.1)
+    residual = left * moments.freedom / spare**2 + LEAST_SPREAD if moments.freedom else within
+    return {"scale": scale, "directions": directions * xp.sqrt(removed), "residual": residual}
+
+
+def novelty_clues(weights: Arrays, groups: Groups, reading: Reading) -> Array:
+    """[images, clues], for the gate's network."""
+    xp = array_namespace(reading.gaps)
+    along = (reading.gaps * weights["scale"]) @ weights["directions"].T
+    left = reading.gaps - along @ weights["directions"] / weights["scale"]
+    residuals = xp.log((left * left) @ groups.members + LEAST_SPREAD)
+    relative = [reading.distances - xp.log(weights["within"]), residuals - xp.log(weights["residual"])]
+    return xp.concat([reading.clues, reading.distances, *relative], axis=1)

@@ -1,0 +1,49 @@
+"""From the extractor's pooled statistics to the features that a session sums."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from ..arrays import Floats, Tensors
+from ..backbones import Backbone
+from .networks import Array
+
+GRID = 4096  # features are multiples of 1 / GRID, so that their sums are integers, the same in any order
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Each group of statistics is centred, scaled to length 1 and cut down to its principal directions."""
+
+    backbone: Backbone
+    tensors: Tensors  # `<group>.centre` [width] and `<group>.directions` [width, kept], for the groups in use
+
+    @cached_property
+    def _parts(self) -> list[tuple[slice, Floats, Floats]]:
+        return [
+            (
+                source,
+                *(self.tensors[f"{name}.{part}"].astype(np.float64) for part in ("centre", "directions")),
+            )  # type: ignore[misc]
+            for name, source in self.backbone.groups.items()
+            if f"{name}.centre" in self.tensors
+        ]
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """How many features each group gives, in their order."""
+        return tuple(directions.shape[1] for _, _, directions in self._parts)
+
+    def __call__(self, pooled: Array) -> Array:
+        """[images, values] → float32 [images, d]. Float64 keeps the order of a sum from showing on the grid."""
+        xp = array_namespace(pooled)
+        pooled = xp.astype(pooled, xp.float64)
+        groups = []
+        for source, centre, directions in self._parts:
+            centred = pooled[:, source] - xp.asarray(centre)
+            length = xp.sqrt(xp.sum(centred * centred, axis=1, keepdims=True) + 1e-12)
+            groups.append(centred @ xp.asarray(directions) / length)
+        # Adding 0 turns -0 into 0, so that equal features have equal bytes.
+        return xp.astype(xp.round(xp.concat(groups, axis=1) * GRID) / GRID + 0.0, xp.float32)

@@ -1,0 +1,1 @@
+"""Meta-training of the moments mapping-model."""

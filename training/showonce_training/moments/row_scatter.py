@@ -1,0 +1,39 @@
+"""An episode's moments, with the scatter kept as its rows: few beside the features, and so far cheaper."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from showonce_models.arrays import Floats
+from showonce_models.moments.scatter import Inverse, Moments
+
+
+@dataclass(frozen=True)
+class RowScatter:
+    rows: Tensor  # [images, d]: S = rowsᵀ rows
+
+    def diagonal(self) -> Tensor:
+        return self.rows.square().sum(0)
+
+    def block(self, group: slice) -> Tensor:
+        return self.rows[:, group].T @ self.rows[:, group]
+
+    def times(self, rows: Tensor) -> Tensor:
+        return rows @ self.rows.T @ self.rows
+
+    def inverse(self, ridge: Tensor) -> Inverse:
+        """By Woodbury's identity, through a matrix of [images, images]."""
+        scaled = self.rows / ridge
+        core = torch.linalg.inv(scaled @ self.rows.T + torch.eye(len(scaled)))
+        return Inverse(lambda rows: rows / ridge - rows @ scaled.T @ core @ scaled, len(core) - core.trace())
+
+
+def episode_moments(support: list[Floats]) -> Moments:
+    means = np.stack([images.mean(axis=0) for images in support])
+    # A reflection turns a class's n gaps, which add up to 0, into n - 1 rows with the same scatter.
+    gaps = (images - mean for images, mean in zip(support, means, strict=True))
+    rows = np.concatenate([gap[1:] - gap[0] / (1 + len(gap) ** 0.5) for gap in gaps])
+    counts = torch.tensor([len(images) for images in support], dtype=torch.float32)
+    return Moments(counts, torch.from_numpy(means), RowScatter(torch.from_numpy(rows)), len(rows))
