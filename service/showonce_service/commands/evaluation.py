@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from showonce_models.exports import DEFAULT_CACHE
+
 from .groups import evaluate
 
 if TYPE_CHECKING:
@@ -54,6 +56,7 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where the 
 Strictness = Annotated[
     Literal["off", "loose", "normal", "strict"], typer.Option(help="How readily a model answers unknown.")
 ]
+Cache = Annotated[Path, typer.Option(envvar="SHOWONCE_CACHE_DIR", help="Keeps extractors and features.")]
 Json = Annotated[
     Path | None, typer.Option("--json", dir_okay=False, callback=_writable, help="Write the figures here.")
 ]
@@ -69,6 +72,7 @@ def folder(
     episodes: Episodes = 30,
     seed: Seed = 0,
     device: Device = "auto",
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
     plot: Plot = None,
 ) -> None:
@@ -80,7 +84,7 @@ def folder(
     from showonce_training.evaluation.folder import own_photos
     from showonce_training.image_sets import ImageSet
 
-    methods = _methods(models or [DEFAULT_MODEL, *find_models()], baselines, device)
+    methods = _methods(models or [DEFAULT_MODEL, *find_models()], baselines, device, cache_dir)
     _show(own_photos(ImageSet.read(path), methods, target, episodes, seed), json, plot)
 
 
@@ -97,13 +101,14 @@ def domains(
     episodes: Episodes = 20,
     seed: Seed = 0,
     device: Device = "auto",
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
     plot: Plot = None,
 ) -> None:
     """Accuracy and calibration on five sets, with all classes at once."""
     from showonce_training.evaluation import protocols
 
-    methods = _methods(models, baselines, device)
+    methods = _methods(models, baselines, device, cache_dir)
     images = _read(data, sets or BENCHMARK_SETS)
     _show(protocols.domains(images, methods, shots or (1, 5, 20), episodes, seed), json, plot)
 
@@ -118,12 +123,13 @@ def stream(
     episodes: Episodes = 100,
     seed: Seed = 0,
     device: Device = "auto",
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
     plot: Plot = None,
 ) -> None:
     from showonce_training.evaluation import protocols
 
-    methods = _methods(models, baselines, device)
+    methods = _methods(models, baselines, device, cache_dir)
     (images,) = _read(data, ["mini-imagenet"])
     _show(protocols.stream(images, methods, context.info_name == "drift", episodes, seed), json, plot)
 
@@ -138,12 +144,13 @@ def unknown(
     episodes: Episodes = 60,
     seed: Seed = 0,
     device: Device = "auto",
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
 ) -> None:
     """How often taught classes, other classes and other sets are refused."""
     from showonce_training.evaluation import protocols
 
-    methods = _methods(models, baselines, device, strictness)
+    methods = _methods(models, baselines, device, cache_dir, strictness)
     _show(protocols.unknown(_read(data, sets or BENCHMARK_SETS), methods, episodes, seed), json)
 
 
@@ -156,12 +163,13 @@ def uneven(
     episodes: Episodes = 36,
     seed: Seed = 0,
     device: Device = "auto",
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
 ) -> None:
     """Mean recall with 100 images of one class and 3 of each other."""
     from showonce_training.evaluation import protocols
 
-    methods = _methods(models, baselines, device)
+    methods = _methods(models, baselines, device, cache_dir)
     _show(protocols.uneven_classes(_read(data, sets or DEEP_SETS), methods, episodes, seed), json)
 
 
@@ -174,13 +182,18 @@ def fixed_camera(
     scenes: Annotated[int, typer.Option(min=2, max=8, help="Parts photographed, 250 frames each.")] = 8,
     seed: Seed = 0,
     device: Device = "auto",
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
     plot: Plot = None,
 ) -> None:
     """How often a small defect passes as good, by its size."""
     from showonce_training.evaluation.fixed_camera import fixed_camera
 
-    _show(fixed_camera(data, _methods(models, baselines, device, strictness), scenes, seed), json, plot)
+    _show(
+        fixed_camera(data, _methods(models, baselines, device, cache_dir, strictness), scenes, seed),
+        json,
+        plot,
+    )
 
 
 @evaluate.command()
@@ -190,16 +203,17 @@ def forgetting(
     sets: Sets = None,
     episodes: Episodes = 20,
     seed: Seed = 0,
+    cache_dir: Cache = DEFAULT_CACHE,
     json: Json = None,
 ) -> None:
     """Teach with a CPU's features, then forget and ask with a GPU's."""
     from showonce_training.evaluation.forgetting import forgetting
 
-    _show(forgetting(_read(data, sets or DEEP_SETS), _served(models, "cpu"), episodes, seed), json)
+    _show(forgetting(_read(data, sets or DEEP_SETS), _served(models, "cpu", cache_dir), episodes, seed), json)
 
 
 def _served(
-    models: Sequence[str] | None, device: Device, strictness: Strictness = "normal"
+    models: Sequence[str] | None, device: Device, cache: Path, strictness: Strictness = "normal"
 ) -> list["Served"]:
     from showonce_models.catalog import DEFAULT_MODEL
     from showonce_models.runtime import resolve_device
@@ -207,12 +221,11 @@ def _served(
 
     learners = load_models(models or [DEFAULT_MODEL])
     return [
-        Served(name, learner, resolve_device(device), strictness=strictness)
-        for name, learner in learners.items()
+        Served(name, learner, resolve_device(device), cache, strictness) for name, learner in learners.items()
     ]
 
 
-def _baselines(names: Sequence[str] | None) -> list["Method"]:
+def _baselines(names: Sequence[str] | None, cache: Path) -> list["Method"]:
     from showonce_training.evaluation.baselines import BASELINES
 
     for name in names or ():
@@ -220,13 +233,13 @@ def _baselines(names: Sequence[str] | None) -> list["Method"]:
             raise typer.BadParameter(
                 f"{name!r} is not one of {', '.join(BASELINES)}, none", param_hint="--baseline"
             )
-    return [kind() for name, kind in BASELINES.items() if not names or name in names]
+    return [kind(cache) for name, kind in BASELINES.items() if not names or name in names]
 
 
 def _methods(
-    models: Models, baselines: Baselines, device: Device, strictness: Strictness = "normal"
+    models: Models, baselines: Baselines, device: Device, cache: Path, strictness: Strictness = "normal"
 ) -> list["Method"]:
-    return [*_served(models, device, strictness), *_baselines(baselines)]
+    return [*_served(models, device, cache, strictness), *_baselines(baselines, cache)]
 
 
 def _read(data: Path, names: Sequence[str]) -> list["ImageSet"]:

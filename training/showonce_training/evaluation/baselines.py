@@ -76,7 +76,8 @@ class FineTuning(Baseline):
     """A linear head, trained by gradient descent on each new shot alone. Like ours, it stores no sample."""
 
     name = "fine-tuning"
-    epochs = 3
+    # Within 0.1 points of the best on Domains, of 1 to 10 epochs and rates from 0.3 to 3.
+    epochs = 10
     rate = 1.0
 
     def scores(self, features: Floats, shots: Sequence[Labelled], queries: Floats) -> Floats:
