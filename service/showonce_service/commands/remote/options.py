@@ -1,0 +1,69 @@
+"""What the commands share: their options, and the connection that those describe."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .terminal import printable
+
+if TYPE_CHECKING:
+    from showonce import Client
+
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+Url = Annotated[
+    str | None, typer.Option(help="The server. By default SHOWONCE_URL, or http://localhost:8000.")
+]
+Key = Annotated[str | None, typer.Option(help="An API key. By default SHOWONCE_API_KEY.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Source = Annotated[
+    Path,
+    typer.Argument(metavar="PATH", help="A folder per class, a zip of one, or a CSV of paths and labels."),
+]
+OneLabel = Annotated[str | None, typer.Option("--label", help="Give this label to every image in PATH.")]
+Encoding = Annotated[
+    str | None,
+    typer.Option(help="Of a CSV or the names in a zip, where that is not Unicode: cp1252, cp932, ..."),
+]
+Model = Annotated[str | None, typer.Option(help="small, base or thesis. Fixed once images are learned.")]
+Region = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LEFT,TOP,RIGHT,BOTTOM",
+        help="The part of the frame to look at, in fractions from 0 to 1, or `whole`. Fixed like the model.",
+    ),
+]
+
+
+@contextmanager
+def connected(url: str | None, key: str | None) -> Iterator["Client"]:
+    """Ends the command with one line if the server, or a check on the way to it, refuses."""
+    from showonce import Client, ShowonceError, Unauthorized
+
+    try:
+        with Client(url, key=key) as client:
+            yield client
+    except ShowonceError as error:
+        remedy = " Give a key with --key or SHOWONCE_API_KEY." if isinstance(error, Unauthorized) else ""
+        sys.exit(f"showonce: {printable(error.detail)}{remedy}")
+
+
+def given_settings(region: str | None, **others: str | None) -> dict[str, Any]:
+    """The options that were given, as arguments of `Client.configure`."""
+    from showonce import InvalidRequest, schemas
+    from showonce.validation import checked
+
+    settings: dict[str, Any] = {name: value for name, value in others.items() if value is not None}
+    if region == "whole":
+        settings["region"] = None
+    elif region is not None:
+        edges = region.split(",")
+        if len(edges) != 4:
+            raise InvalidRequest(f"--region takes four fractions, such as 0.25,0,0.75,0.5, not {region!r}.")
+        fields = dict(zip(schemas.Region.model_fields, edges, strict=True))
+        settings["region"] = checked(schemas.Region, fields, "--region")
+    return settings
