@@ -1,0 +1,73 @@
+// The part of the frame that the session looks at. Dragging on the picture fills in the form's four fields.
+
+import { byId } from "./dom.js";
+import { say } from "./notices.js";
+import { configure, counts, session, watchSession } from "./session.js";
+
+const WHOLE_FRAME = { left: 0, top: 0, right: 1, bottom: 1 };
+const EDGES = Object.keys(WHOLE_FRAME);
+const [form, frame, box, toggle] = ["region-form", "frame", "region", "edit-region"].map(byId);
+
+const isEditing = () => !form.hidden && !counts.size;
+const typedRegion = () => Object.fromEntries(EDGES.map((edge) => [edge, form.elements[edge].value / 100]));
+
+function fillForm(region) {
+  for (const edge of EDGES) form.elements[edge].value = Math.round(region[edge] * 100);
+}
+
+function setOpen(open) {
+  if (form.contains(document.activeElement)) toggle.focus();
+  form.hidden = !open;
+  toggle.ariaExpanded = String(open);
+  fillForm(session.region ?? WHOLE_FRAME);
+  render();
+}
+
+function render() {
+  const region = isEditing() ? typedRegion() : session.region;
+  for (const edge of EDGES) box.style.setProperty(`--${edge}`, (region ?? WHOLE_FRAME)[edge]);
+  box.classList.toggle("set", Boolean(region));
+  frame.classList.toggle("drawing", isEditing());
+  byId("region-fields").hidden = counts.size > 0;
+  byId("region-words").textContent = counts.size
+    ? `This session looks at ${session.region ? "the marked region" : "the whole frame"}. That is fixed once ` +
+      "images are learned, because they are not kept and cannot be cropped again. Start a new session to change it."
+    : "If only a part of the frame matters, drag over it in the picture or set its edges here. " +
+      "Do so before teaching: the region is fixed once images are learned.";
+}
+
+async function save(region) {
+  await configure({ region });
+  setOpen(false);
+  say(region ? "Saved the region." : "The whole frame is used.");
+}
+
+function pointOf({ clientX, clientY }) {
+  const { left, top, width, height } = frame.getBoundingClientRect();
+  return [(clientX - left) / width, (clientY - top) / height].map((part) => Math.min(1, Math.max(0, part)));
+}
+
+frame.onpointerdown = (press) => {
+  if (!isEditing()) return;
+  const [x0, y0] = pointOf(press);
+  frame.setPointerCapture(press.pointerId);
+  frame.onpointermove = (move) => {
+    const [x1, y1] = pointOf(move);
+    fillForm({
+      left: Math.min(x0, x1),
+      top: Math.min(y0, y1),
+      right: Math.max(x0, x1),
+      bottom: Math.max(y0, y1),
+    });
+    render();
+  };
+};
+frame.onpointerup = frame.onpointercancel = () => (frame.onpointermove = null);
+toggle.onclick = () => setOpen(form.hidden);
+form.oninput = render;
+form.onsubmit = (event) => {
+  event.preventDefault();
+  save(typedRegion());
+};
+byId("whole-frame").onclick = () => save(null);
+watchSession(render);

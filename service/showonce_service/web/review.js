@@ -1,0 +1,31 @@
+// The list of images that need a second look after teaching.
+
+import { byId, element, hint } from "./dom.js";
+
+const list = byId("review-list");
+
+/** Returns a function that takes the note away again. */
+export function addNote({ name, words, picture, action }) {
+  const note = element(
+    "li",
+    {},
+    picture && element("img", { src: picture, alt: "" }),
+    element("div", {}, element("p", {}, name), hint(words)),
+    action,
+  );
+  list.append(note);
+  byId("review").hidden = false;
+  return () => {
+    note.remove();
+    byId("review").hidden = !list.children.length;
+  };
+}
+
+export const noteSkipped = ({ name }, reason) => addNote({ name, words: `Skipped. ${reason}` });
+
+export function clearReview() {
+  list.replaceChildren();
+  byId("review").hidden = true;
+}
+
+byId("dismiss-review").onclick = clearReview;

@@ -1,0 +1,122 @@
+// Shows the camera or one image, and keeps asking the server what it is.
+
+import { clearAnswer, showAnswer, showInstead } from "./answer.js";
+import { ApiError, call, canTeach } from "./api.js";
+import { cameraAllowed, cameraIsOn, captureFrame, startCamera, stopCamera, watchCamera } from "./camera.js";
+import { byId, pause, setText } from "./dom.js";
+import { acceptDrops, pick } from "./files.js";
+import { counts, loadSession, session, sessionId, watchSession } from "./session.js";
+import { drawWhy } from "./why.js";
+
+const BARS = 6;
+const MILLISECONDS_BETWEEN_FRAMES = 120;
+const MILLISECONDS_AFTER_A_FAILURE = 2000;
+const [video, photo, frame, stage] = ["video", "photo", "frame", "stage"].map(byId);
+
+// What is asked about: `file`, or else the camera. It is replaced whole, which tells a late answer from a fresh one.
+let view = { file: null, explain: false };
+let answerIsStale = false;
+let asking = false;
+
+const isLive = () => !view.file && cameraIsOn();
+
+export const goLive = () => isLive() || show(null);
+
+export function tryFinds([find]) {
+  if (!find) return;
+  stopCamera();
+  show(find.file);
+}
+
+function show(file, explain = false) {
+  if (file !== view.file) {
+    URL.revokeObjectURL(photo.src);
+    if (file) photo.src = URL.createObjectURL(file);
+    else photo.removeAttribute("src");
+  }
+  if (!explain && (!file || file !== view.file)) clearAnswer();
+  view = { file, explain };
+  drawWhy(null);
+  render();
+  askAgain();
+}
+
+function render() {
+  const [width, height] = view.file
+    ? [photo.naturalWidth, photo.naturalHeight]
+    : [video.videoWidth, video.videoHeight];
+  frame.hidden = !(view.file ? width : cameraIsOn());
+  if (width) frame.style.setProperty("--ratio", width / height);
+  photo.hidden = !view.file;
+  stage.classList.toggle("live", isLive());
+  const invitation = `Drop or paste an image${cameraAllowed ? ", or turn on the camera" : ""}.`;
+  setText(byId("stage-words"), view.file ? `No preview of ${view.file.name}` : invitation);
+  setText(byId("camera-words"), cameraIsOn() ? "Stop camera" : "Start camera");
+  byId("why").ariaPressed = String(view.explain);
+}
+
+/** One request at a time: whatever changes meanwhile is covered by the next one. */
+async function askAgain() {
+  answerIsStale = true;
+  if (asking) return;
+  asking = true;
+  try {
+    while ((answerIsStale || isLive()) && (view.file || isLive()) && !document.hidden) {
+      answerIsStale = false;
+      const succeeded = await answer(view);
+      if (isLive()) await pause(succeeded ? MILLISECONDS_BETWEEN_FRAMES : MILLISECONDS_AFTER_A_FAILURE);
+    }
+  } finally {
+    asking = false;
+  }
+}
+
+async function answer(asked) {
+  const file = asked.file ?? (await captureFrame());
+  if (asked !== view) return true;
+  if (canTeach && !counts.size) {
+    showInstead("Nothing taught yet", "Answers appear as soon as a class has an image.", file);
+    return true;
+  }
+  const form = new FormData();
+  form.append("images", file, "image");
+  const query = new URLSearchParams({ session: sessionId, top: BARS, explain: asked.explain });
+  frame.classList.toggle("thinking", asked.explain);
+  try {
+    const { version, predictions } = await call("POST", `classify?${query}`, form);
+    if (asked !== view) return true;
+    showAnswer(predictions[0], file);
+    drawWhy(predictions[0].explanation);
+    if (canTeach && version > session.version) await loadSession(); // someone else is teaching too
+    return true;
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    if (asked === view) showInstead("No answer", error.message, null);
+    return false;
+  } finally {
+    frame.classList.remove("thinking");
+  }
+}
+
+byId("camera").hidden = !cameraAllowed;
+byId("camera").onclick = () => (cameraIsOn() ? stopCamera() : startCamera());
+byId("choose-photo").onclick = async () => tryFinds(await pick({ accept: "image/*" }));
+// A map costs many classifications, so the camera's picture is held still while one is shown.
+byId("why").onclick = async () => {
+  if (view.explain) show(cameraIsOn() ? null : view.file);
+  else show(view.file ?? (await captureFrame()), true);
+};
+photo.onload = photo.onerror = video.onresize = render;
+document.addEventListener("visibilitychange", () => (answerIsStale || isLive()) && askAgain());
+acceptDrops(byId("try"), tryFinds);
+watchCamera(() => show(null));
+watchSession(askAgain);
+render();
+
+// On a phone the classes are a scroll away from the camera, whose picture then floats in a corner.
+new IntersectionObserver(
+  ([{ intersectionRatio }]) => stage.classList.toggle("away", intersectionRatio < 0.4),
+  {
+    threshold: 0.4,
+  },
+).observe(stage);
