@@ -155,3 +155,8 @@ def test_a_slower_model_must_be_clearly_better(base, pick):
 )
 def test_advice_follows_the_curve(accuracies, advice):
     assert advice in shots_needed(curve(small=accuracies), "small", target=95)
+
+
+def test_a_plateau_from_a_lack_of_photos_asks_for_photos():
+    advice = shots_needed(curve(small=80), "small", target=95, scarce=["'dent'"])
+    assert "more photos of 'dent'" in advice

@@ -80,7 +80,7 @@ def _painted(part: Image.Image, defect: Defect, share: float, random: Generator)
     defect.shape(ImageDraw.Draw(mask), random)
     mask = mask.rotate(random.uniform(0, 360), Image.Resampling.BILINEAR, expand=True)
     mask = mask.crop(mask.getbbox())
-    scale = np.sqrt(share * FRAME**2 / (np.sum(mask) / 255))
+    scale = np.sqrt(share * FRAME**2 / (np.asarray(mask).sum() / 255))
     mask = mask.resize((round(mask.width * scale), round(mask.height * scale)), Image.Resampling.BOX)
     edge = MARGIN + 2 * SHIFT  # so that it stays in view
     left, top = (round(edge + (PART - 2 * edge - side) * random.random()) for side in mask.size)

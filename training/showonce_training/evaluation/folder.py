@@ -1,7 +1,7 @@
 """Evaluates on a user's own photos, and advises which model to pick and how many images to teach."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.stats import binomtest
@@ -14,22 +14,24 @@ from .report import Estimate, Report, Table
 
 LADDER = (1, 2, 5, 10, 20, 50, 100)
 WORTHWHILE = 1.0  # points of accuracy that justify a slower model, or more photos
+MOST_NAMED = 8
 
 
 def own_photos(
     images: ImageSet, methods: Sequence[Method], target: float, episodes: int, seed: int
 ) -> Report:
     images, remarks = _distinct(images)
-    labels = np.unique(images.labels).tolist()
+    labels = [repr(label) for label in np.unique(images.labels).tolist()]
     pools = [Pool(rows, min(QUERIES, (len(rows) + 2) // 4)) for rows in rows_by_class(images.labels)]
-    if sum(pool.queries > 0 for pool in pools) < 2:
+    tested = {class_id: pool for class_id, pool in enumerate(pools) if pool.queries}
+    if len(tested) < 2:
         raise CannotEvaluate(
             f"{images.name} needs two classes or more, each with two different photos or more."
         )
-    if lone := [label for label, pool in zip(labels, pools, strict=True) if not pool.queries]:
-        remarks.append(f"Taught but not tested, having one photo only: {', '.join(map(repr, lone))}.")
-    methods = taking(len(pools), methods)
-    models = taking(len(pools), [method for method in methods if isinstance(method, Served)])
+    if lone := [label for class_id, label in enumerate(labels) if class_id not in tested]:
+        remarks.append(f"Taught but not tested, having one photo only: {_listed(lone)}.")
+    models = taking(len(pools), [m for m in methods if isinstance(m, Served)])
+    baselines = [method for method in methods if not isinstance(method, Served)]
 
     most = min(max(pool.teachable for pool in pools), LADDER[-1])
     shots = [count for count in LADDER if count < 0.8 * most] + [most]
@@ -37,23 +39,24 @@ def own_photos(
     drawn = [growing(pools, shots, random) for _ in range(episodes)]
     curve = Table(f"{images.name}: accuracy by shots", list(map(str, shots)))
     last = {}
-    for method in methods:
+    for method in (*models, *baselines):
         answers = method.run(method.features(images), drawn)
         curve.add(method.name, [[step.mean_recall for step in episode] for episode in answers])
         last[method.name] = [episode[-1] for episode in answers]
 
-    pick, why = choose_model(curve, [model.name for model in models])
-    recall = Table(f"Each class's recall with up to {most} taught", [model.name for model in models])
-    for class_id, (label, pool) in enumerate(zip(labels, pools, strict=True)):
-        if pool.queries:
-            samples = [
-                [100 * np.mean(a.top[a.truth == class_id] == class_id) for a in last[m]]
-                for m in recall.columns
-            ]
-            recall.add(f"{label!r} ({len(pool.rows)})", np.transpose(samples))
-    remarks += _confusions(last[pick], labels)
-    remarks.append(_on_new_photos(curve.estimates(pick)[-1].mean, pools))
-    return Report([recall, curve], [curve], advice=[*remarks, why, shots_needed(curve, pick, target)])
+    names = [model.name for model in models]
+    recall = Table(f"Each class's recall with up to {most} taught", names)
+    for class_id, pool in tested.items():
+        recalls = [_recalls(last[name], class_id) for name in names]
+        recall.add(f"{labels[class_id]} ({len(pool.rows)})", np.transpose(recalls))
+    pick, why = choose_model(curve, names)
+    scarce = [
+        labels[class_id]
+        for class_id, pool in tested.items()
+        if pool.teachable < most / 2 and np.mean(_recalls(last[pick], class_id)) < target
+    ]
+    remarks += [*_confusions(last[pick], labels), _on_new_photos(curve, pick, tested.values())]
+    return Report([recall, curve], [curve], advice=[*remarks, why, shots_needed(curve, pick, target, scarce)])
 
 
 def choose_model(curve: Table, models: Sequence[str]) -> tuple[str, str]:
@@ -63,28 +66,28 @@ def choose_model(curve: Table, models: Sequence[str]) -> tuple[str, str]:
         return first, f"Only {first} was tried; name more with --model to compare them."
     gains = {model: Estimate.of((curve.rows[model] - curve.rows[first]).mean(axis=1)) for model in others}
     best = max(gains, key=lambda model: gains[model].mean)
-    gain = f"{gains[best].mean:+.1f} ±{gains[best].interval:.1f} points"
+    gain = f"{best} scores {gains[best].mean:+.1f} ±{gains[best].interval:.1f} points against {first}"
     if gains[best].mean > max(WORTHWHILE, gains[best].interval):
-        return best, f"Pick {best}: it scores {gain} against {first}, averaged over the shots."
-    return (
-        first,
-        f"Pick {first}: no other is clearly better. The best of them, {best}, scores {gain} against it.",
-    )
+        return best, f"Pick {best}. Averaged over the shots, {gain}."
+    return first, f"Pick {first}: no other is clearly better. Averaged over the shots, {gain}."
 
 
-def shots_needed(curve: Table, model: str, target: float) -> str:
+def shots_needed(curve: Table, model: str, target: float, scarce: Sequence[str] = ()) -> str:
+    """`scarce` are weak classes that ran out of photos early, and so flatten the curve."""
     means = [estimate.mean for estimate in curve.estimates(model)]
     for place, shots in enumerate(curve.columns):
         if min(means[place:]) >= target:
             return f"Teach {shots} a class: {model} then scores {means[place]:.1f}% (target {target:g}%)."
     short = f"With up to {curve.columns[-1]} a class, {model} scores {means[-1]:.1f}%, short of {target:g}%."
+    if scarce:
+        return f"{short} Take more photos of {_listed(scarce)}, and run this again."
     if len(means) < 4:  # too few points to show a plateau
         return f"{short} Take more photos, and run this again."
     if means[-1] - means[-2] >= WORTHWHILE:
         return f"{short} It is still rising, so take more photos, of the weakest classes first."
     return (
-        f"{short} It has levelled off, so more of the same will help little: check the labels, add photos to "
-        "the smallest classes, set a region round what differs, or run a task."
+        f"{short} It has levelled off, so more of the same will help little: check the labels, set a region "
+        "round what differs, or run a task."
     )
 
 
@@ -98,23 +101,36 @@ def _distinct(images: ImageSet) -> tuple[ImageSet, list[str]]:
         "Copies of another file, left out": len(images) - len(copies),
         "Photos found under two labels, left out": len(copies) - len(kept),
     }
-    return subset(images, np.array(kept, int)), [
-        f"{what}: {count}." for what, count in counts.items() if count
-    ]
+    remarks = [f"{what}: {count}." for what, count in counts.items() if count]
+    return subset(images, np.array(kept, int)), remarks
+
+
+def _recalls(episodes: Sequence[Answers], class_id: int) -> list[float]:
+    return [100 * np.mean(answers.top[answers.truth == class_id] == class_id) for answers in episodes]
 
 
 def _confusions(episodes: Sequence[Answers], labels: Sequence[str]) -> list[str]:
     truth, top, *_ = map(np.concatenate, zip(*episodes, strict=True))
     asked = np.bincount(truth)
     wrong = Counter(zip(truth[truth != top], top[truth != top], strict=True))
-    shares = Counter({pair: count / asked[pair[0]] for pair, count in wrong.items()})
-    worst = [f"{labels[a]!r} for {labels[b]!r} ({share:.1%})" for (a, b), share in shares.most_common(3)]
-    return [f"Most often mistaken: {', '.join(worst)}."] if worst else []
+    shares = sorted(
+        ((count / asked[a], labels[a], labels[b]) for (a, b), count in wrong.items()), reverse=True
+    )
+    worst = [f"{label} for {other} ({share:.1%})" for share, label, other in shares[:3]]
+    return [f"Most often mistaken: {_listed(worst)}."] if worst else []
 
 
-def _on_new_photos(accuracy: float, pools: Sequence[Pool]) -> str:
+def _on_new_photos(curve: Table, model: str, pools: Iterable[Pool]) -> str:
     """Episodes reuse the same photos, so their interval says nothing of how few those are."""
-    sizes = np.array([len(pool.rows) for pool in pools if pool.queries])
-    effective = round(len(sizes) ** 2 / np.sum(1 / sizes))  # as many even photos give as wide an interval
-    low, high = binomtest(round(accuracy / 100 * effective), effective).proportion_ci(method="wilson")
-    return f"With {sizes.sum()} photos to test on, the last column means {low:.0%} to {high:.0%} on new ones."
+    sizes = np.array([len(pool.rows) for pool in pools])
+    effective = round(len(sizes) ** 2 / np.sum(1 / sizes))  # so many photos in even classes are as telling
+    right = round(curve.estimates(model)[-1].mean / 100 * effective)
+    low, high = binomtest(right, effective).proportion_ci(method="wilson")
+    return (
+        f"Judging by {sizes.sum()} photos, expect {low:.0%} to {high:.0%} from {model} on new ones like them."
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more

@@ -19,6 +19,7 @@ from scipy import stats
 from showonce_models.arrays import Floats
 
 PANELS_ACROSS = 3
+COLUMNS_ON_A_LINE = 5  # with more, intervals go below their means to fit a terminal
 
 
 class Estimate(NamedTuple):
@@ -49,8 +50,10 @@ class Table:
     def summary(self, columns: Sequence[str]) -> "Table":
         """These columns, and the mean over all columns."""
         kept = [self.columns.index(column) for column in columns]
-        rows = {row: np.column_stack([s[:, kept], s.mean(axis=1)]) for row, s in self.rows.items()}
-        return Table(self.title, [*columns, "mean"], rows, self.decimals)
+        summary = Table(self.title, [*columns, "mean"], decimals=self.decimals)
+        for row, samples in self.rows.items():
+            summary.add(row, np.column_stack([samples[:, kept], samples.mean(axis=1)]))
+        return summary
 
     def against(self, reference: str) -> "Table":
         rows = {row: s - self.rows[reference] for row, s in self.rows.items() if row != reference}
@@ -68,10 +71,11 @@ class Table:
             box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
         table.add_column(overflow="fold")
+        gap = " " if len(self.columns) <= COLUMNS_ON_A_LINE else "\n"
         for column in self.columns:
             table.add_column(Text(column), justify="right", overflow="fold")
         for row in self.rows:
-            cells = (f"{m:z.{self.decimals}f} ±{i:.{self.decimals}f}" for m, i in self.estimates(row))
+            cells = (f"{m:z.{self.decimals}f}{gap}±{i:.{self.decimals}f}" for m, i in self.estimates(row))
             table.add_row(Text(row), *cells)
         return table
 
