@@ -136,9 +136,11 @@ def http_options(url: str | None, key: str | None, timeout: float) -> dict[str, 
 def _address(url: str) -> httpx.URL:
     try:
         address = httpx.URL(url.strip())
-    except httpx.InvalidURL as error:
+        address.raw_host.decode().encode("idna")  # as the resolver will, which raises no httpx error
+    except (httpx.InvalidURL, UnicodeError) as error:
         raise InvalidRequest(f"The server's URL cannot be used: {error}.") from None
-    if address.scheme not in ("http", "https") or not address.host or address.query:
+    port_fits = 0 <= (address.port or 0) < 2**16
+    if address.scheme not in ("http", "https") or not address.host or address.query or not port_fits:
         raise InvalidRequest(f"The server's URL must look like {DEFAULT_URL} or https://host/path.")
     return address
 

@@ -1,5 +1,6 @@
 """What the commands share: their options, and the connection that those describe."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,6 +45,8 @@ def connected(url: str | None, key: str | None) -> Iterator["Client"]:
     """Ends the command with one line if the server, or a check on the way to it, refuses."""
     from showonce import Client, ShowonceError, Unauthorized
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe has a code page, which few labels fit
     try:
         with Client(url, key=key) as client:
             yield client

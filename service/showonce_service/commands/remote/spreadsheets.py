@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
+from unicodedata import normalize
 
 from showonce import InvalidRequest
 from showonce.folders import named_like_image
@@ -90,21 +91,25 @@ def _plain(cell: str) -> str:
 def _fit(rows: Iterable[Cells], table: Path) -> tuple[int, int]:
     """The right delimiter sets the paths apart. Counting delimiters fails on titles, and on commas."""
     named = [(cells, columns) for cells in rows if (columns := _image_columns(cells, table))]
-    present = sum(os.path.isfile(_path(cells[columns[0]], table)) for cells, columns in named)  # noqa: PTH113
+    present = sum(_is_file(_path(cells[columns[0]], table)) for cells, columns in named)
     return present, sum(len(cells) > 1 for cells, _ in named)
 
 
 def _image_columns(cells: Cells, table: Path) -> list[int]:
     return [
-        column
-        for column, cell in cells.items()
-        # Unlike Path.is_file, this takes any text, however long.
-        if named_like_image(cell) or os.path.isfile(_path(cell, table))  # noqa: PTH113
+        column for column, cell in cells.items() if named_like_image(cell) or _is_file(_path(cell, table))
     ]
 
 
 def _path(cell: str, table: Path) -> Path:
-    return table.parent / cell.replace("\\", "/").replace("\0", "")
+    """To macOS an accent is the same composed or decomposed, so a table from there may hold either."""
+    written = cell.replace("\\", "/").replace("\0", "")
+    paths = [table.parent / name for name in (written, normalize("NFC", written), normalize("NFD", written))]
+    return next(filter(_is_file, paths), paths[0])
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a cell that is too long for a name)
 
 
 def _label_column(table: Path, above: list[Cells], body: dict[int, Cells], paths: int) -> int:
