@@ -74,7 +74,7 @@ class Operations:
         self, session: str, images: Images, *, top: int = 5, explain: bool = False
     ) -> Classified:
         """One prediction an image, in the order given. `explain` adds a map of what spoke for the label."""
-        query = {"session": session_id(session), "top": top, "explain": explain}
+        query: dict[str, Any] = {"session": session_id(session), "top": top, "explain": explain}
         uploads = await self._connection.run(lambda: as_uploads(images))
         parts = await self._split(
             [upload.size for upload in uploads], MAX_EXPLAINED_IMAGES if explain else None

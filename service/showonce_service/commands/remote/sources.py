@@ -64,7 +64,7 @@ def unlabelled(paths: Iterable[Path], encoding: str | None) -> Found:
 
 
 def labelled(path: Path, label: str | None, encoding: str | None) -> Found:
-    path.stat()
+    path.stat()  # a misspelt folder must not be reported as a file of the wrong kind
     if label is not None:
         label = checked(Label, label, "--label")
         found = unlabelled([path], encoding)
