@@ -7,9 +7,9 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from PIL import Image, TiffImagePlugin
+from PIL import TiffImagePlugin, _imaging
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.ExifTags import Base as Tag
@@ -25,7 +25,7 @@ from .jpeg import HOLE, open_jpeg
 warnings.filterwarnings("ignore", module=r"PIL\.")
 logging.getLogger(TiffImagePlugin.__name__).disabled = True
 with suppress(AttributeError):  # a static build, as on Windows, does not export libtiff
-    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
+    ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(None)
 
 # Pillow's own reader of uncompressed TIFFs leaves missing strips black and garbles 16-bit colour planes.
 TiffImagePlugin.READ_LIBTIFF = True
@@ -80,7 +80,7 @@ class Tiff(TiffImagePlugin.TiffImageFile):
             ) from error
         self._size = self._tile_size  # as stored, like every other format: turning is left to the caller
         # libtiff hands over native numbers, which Pillow would swap once more.
-        layout, *arguments = self.tile[0].args or ()
+        layout, *arguments = cast(tuple[str, int, int], self.tile[0].args)
         self.tile = [self.tile[0]._replace(args=(re.sub("B(?=[SF]$)", "N", layout), *arguments))]
 
     def load_end(self) -> None:
@@ -109,7 +109,7 @@ def open_heic(data: bytes) -> ImageFile:
         raise UnreadableImage(
             'it is a HEIC image, which needs the heic extra on the server: pip install ".[heic]"'
         ) from error
-    return with_whole_media(HeifImageFile(io.BytesIO(data)), data)
+    return with_whole_media(HeifImageFile(io.BytesIO(data)), data)  # type: ignore[no-untyped-call]
 
 
 def with_whole_media(image: ImageFile, data: bytes) -> ImageFile:
