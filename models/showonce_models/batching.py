@@ -89,6 +89,7 @@ class BatchingExtractor(Extractor[_Stage]):
 
     def warm_up(self) -> None:
         """Capture each size's graph now, which is slow, rather than under a request."""
+        self.probe()
         for size in BATCH_SIZES * 3:  # the runtime captures on a later run than the first
             jobs = [_Job(self._staging[0].copy(), self._stock_tail, False, Future()) for _ in range(size)]
             self._waiting.put(jobs)

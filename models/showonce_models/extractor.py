@@ -12,6 +12,7 @@ import numpy as np
 
 from .arrays import Floats, Pixels, Tensors
 from .backbones import Device
+from .errors import ExtractorUnavailable
 from .exports import Export
 from .runtime import open_on_cpu, usable_cores
 
@@ -31,6 +32,7 @@ class Extractor(ABC, Generic[Stage]):
     appetite: int  # how many images one caller should keep in flight to leave nothing idle
 
     def __init__(self, export: Export, device: Device, pool: ThreadPoolExecutor) -> None:
+        self.export = export
         self.backbone = export.backbone
         self.precision = self.backbone.precision(device)
         self._pool = pool
@@ -49,9 +51,7 @@ class Extractor(ABC, Generic[Stage]):
 
         return self._open(tail_graph(self.backbone, weights, self.precision).SerializeToString())
 
-    def stream(
-        self, loads: Iterable[Loader], tail: Stage | None = None, tokens: bool = False
-    ) -> Iterator[Extraction]:
+    def stream(self, loads: Iterable[Loader], tail: Stage | None = None, tokens: bool = False) -> Iterator[Extraction]:
         """Extract from any number of images, in order, holding few at a time."""
         futures = (self.submit(load, tail, tokens) for load in loads)
         window = list(islice(futures, self.appetite))
@@ -59,8 +59,18 @@ class Extractor(ABC, Generic[Stage]):
             window.extend(islice(futures, 1))
             yield window.pop(0).result()
 
+    def probe(self) -> None:
+        """Raise `ExtractorUnavailable` unless an image really goes through."""
+        blank = np.zeros((self.backbone.size, self.backbone.size, 3), np.uint8)
+        try:
+            sound = np.isfinite(self.submit(blank.view).result().pooled).all()
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            raise ExtractorUnavailable(f"The extractor fails: {' '.join(str(error).split())}") from error
+        if not sound:
+            raise ExtractorUnavailable("The extractor gives values that are not numbers.")
+
     def warm_up(self) -> None:
-        self.submit(lambda: np.zeros((self.backbone.size, self.backbone.size, 3), np.uint8)).result()
+        self.probe()
 
 
 class _CpuStage(NamedTuple):
@@ -114,8 +124,6 @@ def open_extractor(
 
     cores = cores or usable_cores()
     pool = pool or ThreadPoolExecutor(cores, "extract")
-    extractor = (
-        CpuExtractor(export, pool, cores) if device == "cpu" else BatchingExtractor(export, device, pool)
-    )
+    extractor = CpuExtractor(export, pool, cores) if device == "cpu" else BatchingExtractor(export, device, pool)
     extractor.warm_up()
     return extractor

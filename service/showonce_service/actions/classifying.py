@@ -1,0 +1,70 @@
+"""Answers from a session's cached weights."""
+
+import asyncio
+from collections.abc import Sequence
+
+import numpy as np
+
+from showonce import schemas
+from showonce.errors import LimitExceeded, SessionEmpty
+from showonce_models import explanation, proxies
+from showonce_models.arrays import Floats
+from showonce_models.learner import Prediction
+
+from ..service import Service
+from ..sessions.reader import View
+from .images import Lens, Upload
+
+MAX_EXPLAINED = 8
+
+
+async def answering_view(service: Service, session_id: str) -> View:
+    view = await service.reader.view(session_id)
+    if not view.profile.labels:
+        raise SessionEmpty(f"The session {session_id!r} has no classes yet. Teach it some images first.")
+    return view
+
+
+async def classify(
+    service: Service, session_id: str, uploads: Sequence[Upload], top: int, explain: bool
+) -> schemas.Classified:
+    if explain and len(uploads) > MAX_EXPLAINED:
+        raise LimitExceeded(f"At most {MAX_EXPLAINED} images a request are explained, not {len(uploads)}.")
+    view = await answering_view(service, session_id)
+    lens = await Lens.of(service, session_id, view.profile, view.learner)
+    prediction = await asyncio.to_thread(_predict, view, await lens.pooled(uploads))
+    answers = _answers(prediction, view.profile.labels, top)
+    if explain:
+        images = await lens.decoded(uploads, lambda pixels: list(explanation.occlusions(pixels)))
+        for answer, scores, occlusions in zip(answers, prediction.scores, images, strict=True):
+            occluded = await asyncio.to_thread(_predict, view, await lens.pooled_pixels(occlusions))
+            answer.explanation = explanation.heat_map(scores, occluded.scores).round(3).tolist()
+    return schemas.Classified(session=session_id, version=view.profile.version, predictions=answers)
+
+
+def _predict(view: View, pooled: Floats) -> Prediction:
+    profile, learner = view.profile, view.learner
+    if profile.head != "mapping_model":
+        return proxies.predict(view.weights, profile.head, pooled, learner.backbone)
+    return learner.predict(view.weights, learner.features(pooled), profile.unknown or "off")
+
+
+def _answers(prediction: Prediction, labels: dict[int, str], top: int) -> list[schemas.Prediction]:
+    answers = []
+    for row, columns in enumerate(np.argsort(-prediction.scores, axis=1, kind="stable")[:, :top]):
+        ranked = zip(
+            prediction.class_ids[columns].tolist(),
+            prediction.probabilities[row, columns].tolist(),
+            strict=True,
+        )
+        ranking = [schemas.Ranked(label=labels[class_id], probability=round(p, 6)) for class_id, p in ranked]
+        unknown = None if prediction.unknown is None else bool(prediction.unknown[row])
+        answers.append(
+            schemas.Prediction(
+                label=None if unknown else ranking[0].label,
+                confidence=round(float(prediction.confidence[row]), 6),
+                unknown=unknown,
+                ranking=ranking,
+            )
+        )
+    return answers

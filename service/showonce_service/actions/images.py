@@ -1,0 +1,125 @@
+"""From uploaded files to what a session's extractor makes of them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from hashlib import sha256
+from typing import Any, TypeVar
+
+import numpy as np
+
+from showonce.errors import ConflictingLabels, UnreadableImages
+from showonce.schemas import ProblemItem
+from showonce_models.arrays import Floats, Pixels
+from showonce_models.decoding import decode
+from showonce_models.errors import TooManyPixels, UnreadableImage
+from showonce_models.extractor import Extractor, Loader
+from showonce_models.learner import Learner
+
+from ..service import Service
+from ..sessions.records import Profile
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Upload:
+    data: bytes
+    name: str | None = None  # only ever sent back to the caller
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(self.data).digest()
+
+
+async def digests(uploads: Sequence[Upload]) -> list[bytes]:
+    return await asyncio.to_thread(lambda: [upload.digest for upload in uploads])
+
+
+def _summary(items: Sequence[ProblemItem]) -> str:
+    first = items[0]
+    name = f" ({first.name!r})" if first.name else ""
+    others = f" So it is with {len(items) - 1} more; see `items`." if len(items) > 1 else ""
+    return f"Image {first.index + 1}{name} {first.detail}.{others}"
+
+
+def require_one_label_each(
+    uploads: Sequence[Upload], keys: Sequence[str], labels: Sequence[str], earlier: dict[str, str]
+) -> None:
+    """`earlier` has the labels of images that belong to the same lesson but came before, by key."""
+    first = dict(earlier)
+    items = [
+        ProblemItem(index=i, name=upload.name, detail=f"is labelled both {first[key]!r} and {label!r}")
+        for i, (upload, key, label) in enumerate(zip(uploads, keys, labels, strict=True))
+        if first.setdefault(key, label) != label
+    ]
+    if items:
+        raise ConflictingLabels(_summary(items), items)
+
+
+class _Spoiled(Exception):
+    """Some image of the request is unreadable. The others are only checked from then on."""
+
+
+@dataclass(frozen=True)
+class Lens:
+    """A session's region, extractor and tail."""
+
+    service: Service
+    profile: Profile
+    extractor: Extractor[Any]
+    tail: Any
+
+    @classmethod
+    async def of(cls, service: Service, session_id: str, profile: Profile, learner: Learner) -> "Lens":
+        extractor = await service.models.extractor(learner.backbone)
+        tail = None
+        if profile.tail:
+            read = partial(service.reader.tensors, session_id, profile, profile.tail)
+            tail = await service.models.tail(extractor, (profile.epoch, profile.tail), read)
+        return cls(service, profile, extractor, tail)
+
+    async def pooled(self, uploads: Sequence[Upload]) -> Floats:
+        """[images, values]"""
+        return np.stack(await self._each_upload(uploads, self._extract))
+
+    async def pooled_pixels(self, images: Sequence[Pixels]) -> Floats:
+        work = [partial(self._extract, image.view) for image in images]
+        return np.stack(await self.service.models.in_turns(work, self.extractor.appetite))
+
+    async def decoded(self, uploads: Sequence[Upload], then: Callable[[Pixels], Value]) -> list[Value]:
+        async def work(load: Loader) -> Value:
+            return await asyncio.wrap_future(self.service.models.pool.submit(lambda: then(load())))
+
+        return await self._each_upload(uploads, work)
+
+    async def _extract(self, load: Loader) -> Floats:
+        return (await asyncio.wrap_future(self.extractor.submit(load, self.tail))).pooled
+
+    async def _each_upload(self, uploads: Sequence[Upload], work: Callable[[Loader], Awaitable[Value]]) -> list[Value]:
+        size, max_pixels = self.extractor.backbone.size, self.service.settings.max_pixels
+        unreadable: list[ProblemItem] = []
+
+        def load(position: int) -> Pixels:
+            try:
+                pixels = decode(uploads[position].data, size, self.profile.frame, max_pixels)
+            except UnreadableImage as error:
+                setting = " (SHOWONCE_MAX_PIXELS)" if isinstance(error, TooManyPixels) else ""
+                detail = f"cannot be read: {error}{setting}"
+                unreadable.append(ProblemItem(index=position, name=uploads[position].name, detail=detail))
+            if unreadable:
+                raise _Spoiled
+            return pixels
+
+        async def one(position: int) -> Any:
+            with suppress(_Spoiled):
+                return await work(partial(load, position))
+
+        jobs = [partial(one, position) for position in range(len(uploads))]
+        results = await self.service.models.in_turns(jobs, self.extractor.appetite)
+        if unreadable:
+            unreadable.sort(key=lambda item: item.index)
+            raise UnreadableImages(_summary(unreadable), unreadable)
+        return results

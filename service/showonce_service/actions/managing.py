@@ -1,0 +1,129 @@
+"""Making, listing, setting up and deleting sessions."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from showonce import schemas
+from showonce.errors import Conflict, DamagedSession, Unsupported
+from showonce_models.learner import Learner
+
+from ..service import Service
+from ..sessions import diagnostics
+from ..sessions.archive import covers_classes
+from ..sessions.draft import Draft, Outcome, Outdated, reversible
+from ..sessions.records import Profile, no_session
+from ..sessions.writer import Birth, Edit, Operation
+
+
+async def existing_or_new(
+    service: Service, session_id: str, caller: schemas.Key | None, model: str | None = None
+) -> tuple[Profile, Birth | None]:
+    if profile := await service.reader.find(session_id):
+        return profile, None
+    model = model or service.settings.model
+    profile = Profile.new(model, await service.models.learner(model))
+    return profile, Birth(profile, partial(service.keys.admit_session, caller))
+
+
+async def edit_and_tidy(service: Service, session_id: str, edit: Edit) -> tuple[Profile, Outcome]:
+    """For an edit that can leave a task's files unused."""
+    profile, outcome = await service.writer.apply(session_id, edit)
+    await service.ledgers.tidy(profile.epoch)
+    return profile, outcome
+
+
+async def configure(
+    service: Service,
+    session_id: str,
+    wanted: schemas.SessionSettings,
+    operation: Operation,
+    caller: schemas.Key | None,
+) -> schemas.Session:
+    operation = operation.about("configure", wanted.model_dump(exclude_unset=True))
+    while True:
+        basis, birth = await existing_or_new(service, session_id, caller, wanted.model)
+        model = basis.model if wanted.model is None else wanted.model
+        region = wanted.region if "region" in wanted.model_fields_set else basis.region
+        fresh = None
+        if (model, region) != (basis.model, basis.region):
+            if await service.ledgers.has_unfinished(basis.epoch):
+                raise Conflict("The model and the region cannot change while a task is unfinished.")
+            fresh = _blank(await service.models.learner(model), model, region, basis)
+        apply = partial(_configure, service, session_id, wanted, basis, fresh)
+        with suppress(Outdated):
+            profile, _ = await edit_and_tidy(service, session_id, Edit(operation, apply, None if fresh else (), birth))
+            return profile.public(session_id)
+
+
+def _blank(learner: Learner, model: str, region: schemas.Region | None, basis: Profile) -> Draft:
+    profile = Profile.new(model, learner)
+    profile.region = region
+    if profile.unknown and basis.unknown:
+        profile.unknown = basis.unknown
+    return Draft(learner, profile, learner.start())
+
+
+def _configure(
+    service: Service,
+    session_id: str,
+    wanted: schemas.SessionSettings,
+    basis: Profile,
+    fresh: Draft | None,
+    draft: Draft,
+) -> None:
+    draft.require_optics_of(basis)
+    if fresh:
+        if draft.profile.labels:
+            raise Conflict(
+                "The model and the region cannot change once images are learned, since no images are kept "
+                "to learn again from. Teach a new session."
+            )
+        draft.become(fresh)
+    profile = draft.profile
+    if wanted.unknown and draft.learner.knows_unknown:
+        profile.unknown = wanted.unknown
+    elif wanted.unknown not in (None, "off"):
+        raise Unsupported(f"The model {profile.model!r} cannot tell unknown images.")
+    if wanted.head not in (None, "mapping_model"):
+        heads = service.reader.tensors(session_id, profile, profile.heads) if profile.heads else None
+        if not covers_classes(heads, profile):
+            raise Conflict(f"The head {wanted.head!r} needs exemplars of every class, kept by the latest task.")
+    profile.head = wanted.head or profile.head
+
+
+async def list_sessions(service: Service, caller: schemas.Key | None, after: str, limit: int) -> schemas.SessionPage:
+    namespace = caller.namespace if caller else None
+    names = (
+        [namespace] if namespace and after < namespace and await service.store.read("sessions", namespace, []) else []
+    )
+    names += await service.store.names("sessions", f"{namespace}." if namespace else "", after, limit + 1)
+    page = names[:limit]
+    sessions = []
+    for name, profile in zip(page, await asyncio.gather(*(_if_sound(service, name) for name in page)), strict=True):
+        if profile:
+            sessions.append(profile.public(name))
+    return schemas.SessionPage(sessions=sessions, next=page[-1] if len(names) > limit else None)
+
+
+async def _if_sound(service: Service, session_id: str) -> Profile | None:
+    """One damaged session must not hide the others, nor be impossible to delete."""
+    try:
+        return await service.reader.find(session_id)
+    except DamagedSession:
+        return None
+
+
+async def delete(service: Service, session_id: str, expected: bytes | None = None) -> None:
+    profile = await _if_sound(service, session_id)
+    if not await service.store.delete("sessions", session_id, expected):
+        raise no_session(session_id)
+    service.reader.evict(session_id)
+    if profile:
+        await service.ledgers.tidy(profile.epoch)
+
+
+async def report(service: Service, session_id: str) -> schemas.Report:
+    profile, notes = await service.reader.profile_and_notes(session_id)
+    reversible(await service.models.learner(profile.model, profile.fingerprint), profile, "score itself")
+    return await asyncio.to_thread(diagnostics.report, session_id, profile, notes)

@@ -1,0 +1,114 @@
+"""Learning and forgetting: features first, then one atomic edit."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from showonce import schemas
+from showonce.errors import SessionNotFound
+from showonce_models.arrays import Floats
+
+from ..service import Service
+from ..sessions.draft import Draft, Outcome, Outdated, Shot, reversible
+from ..sessions.receipts import read_receipts, write_receipt
+from ..sessions.records import Profile
+from ..sessions.writer import Edit, Operation
+from .images import Lens, Upload, digests, require_one_label_each
+from .managing import edit_and_tidy, existing_or_new
+
+
+class _Features:
+    """A request's features. An edit that lost a race computes them again only if the session now sees otherwise."""
+
+    def __init__(self, service: Service, session_id: str, uploads: Sequence[Upload]) -> None:
+        self._service, self._session_id, self._uploads = service, session_id, uploads
+        self._by_optics: dict[str, Floats] = {}
+
+    async def under(self, profile: Profile) -> Floats:
+        optics = repr(profile.optics)
+        if optics not in self._by_optics:
+            learner = await self._service.models.learner(profile.model, profile.fingerprint)
+            lens = await Lens.of(self._service, self._session_id, profile, learner)
+            self._by_optics[optics] = await asyncio.to_thread(learner.features, await lens.pooled(self._uploads))
+        return self._by_optics[optics]
+
+
+async def learn(
+    service: Service,
+    session_id: str,
+    uploads: Sequence[Upload],
+    labels: Sequence[str],
+    operation: Operation,
+    caller: schemas.Key | None,
+    with_receipts: bool,
+) -> schemas.Learned:
+    images = await digests(uploads)
+    operation = operation.about("learn", images, labels)
+    features = _Features(service, session_id, uploads)
+    while True:
+        basis, birth = await existing_or_new(service, session_id, caller)
+        keys = [basis.image_key(digest) for digest in images]
+        require_one_label_each(uploads, keys, labels, {})
+        shot = Shot(keys, labels, await features.under(basis))
+        with suppress(Outdated, SessionNotFound):
+            edit = Edit(operation, partial(_learn, basis, shot), keys, birth, shot)
+            profile, outcome = await service.writer.apply(session_id, edit)
+            break
+    return schemas.Learned(
+        session=session_id,
+        version=profile.version,
+        classes=profile.classes,
+        duplicates=len(outcome.duplicates),
+        relabelled=len(outcome.corrections),
+        receipts=await asyncio.to_thread(_receipts, shot, outcome) if with_receipts else None,
+        **outcome.model_dump(include={"learned", "corrections", "suspects", "exact"}),
+    )
+
+
+def _learn(basis: Profile, shot: Shot, draft: Draft) -> Outcome:
+    draft.require_optics_of(basis)
+    return draft.learn(shot)
+
+
+def _receipts(shot: Shot, outcome: Outcome) -> list[str | None]:
+    duplicates = set(outcome.duplicates)
+    return [None if i in duplicates else write_receipt(key, shot.features[i]) for i, key in enumerate(shot.keys)]
+
+
+async def forget(
+    service: Service,
+    session_id: str,
+    uploads: Sequence[Upload],
+    receipts: Sequence[str],
+    operation: Operation,
+) -> schemas.Forgotten:
+    """By `uploads` or by `receipts`; the other is empty."""
+    images = await digests(uploads)
+    operation = operation.about("forget", images, receipts)
+    features = _Features(service, session_id, uploads)
+    while True:
+        basis = await service.reader.profile(session_id)
+        reversible(await service.models.learner(basis.model, basis.fingerprint), basis, "forget")
+        if receipts:
+            keys, rows = await asyncio.to_thread(read_receipts, receipts)
+        else:
+            keys, rows = [basis.image_key(digest) for digest in images], await features.under(basis)
+        with suppress(Outdated):
+            edit = Edit(operation, partial(_forget, basis, keys, rows, bool(receipts)), keys)
+            profile, outcome = await edit_and_tidy(service, session_id, edit)
+            break
+    return schemas.Forgotten(
+        session=session_id,
+        version=profile.version,
+        forgotten=outcome.forgotten,
+        not_found=len(keys) - outcome.forgotten,
+        exact=outcome.exact,
+        classes=profile.classes,
+    )
+
+
+def _forget(basis: Profile, keys: Sequence[str], features: Floats, by_receipt: bool, draft: Draft) -> Outcome:
+    draft.require_optics_of(basis)
+    # A file vouches for its own features. A receipt's count only if they are the very ones that were added.
+    return draft.forget(keys, features, only_exact=by_receipt)

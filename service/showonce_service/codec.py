@@ -1,0 +1,60 @@
+"""Stored bytes: a mark, the format version, and one zstd frame whose checksum exposes any damage."""
+
+import numpy as np
+import safetensors.numpy
+import zstandard
+from safetensors import SafetensorError
+
+from showonce_models.arrays import Tensors
+from showonce_models.errors import DamagedData
+
+MARK = b"showonce"
+FORMAT_VERSION = 1
+LARGEST = 2**32
+
+
+def pack(content: bytes) -> bytes:
+    return MARK + bytes([FORMAT_VERSION]) + zstandard.ZstdCompressor(1, write_checksum=True).compress(content)
+
+
+def unpack(packed: bytes | None, limit: int = LARGEST) -> bytes:
+    if not packed or not packed.startswith(MARK) or packed == MARK:
+        raise DamagedData("it is not in showonce's format")
+    version, frame = packed[len(MARK)], memoryview(packed)[len(MARK) + 1 :]
+    if version != FORMAT_VERSION:
+        raise DamagedData(f"it has format version {version}, and this release reads {FORMAT_VERSION}")
+    try:
+        if not 0 <= zstandard.frame_content_size(frame) <= limit:
+            raise DamagedData(f"it would unpack to more than {limit:,} bytes")
+        return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError as error:
+        raise DamagedData("it is cut short or its checksum does not match") from error
+
+
+def pack_tensors(tensors: Tensors) -> bytes:
+    """Safetensors of byte planes, named `<dtype> <name>`. Numbers' high bytes then lie together and compress."""
+    planes = {}
+    for name, tensor in tensors.items():
+        values = np.ascontiguousarray(tensor).reshape(-1)
+        if values.dtype.kind == "i":  # zigzag, so that small negative numbers have zero high bytes too
+            values = (values << 1) ^ (values >> (8 * values.itemsize - 1))
+        columns = values.view(np.uint8).reshape(-1, values.itemsize)
+        planes[f"{values.dtype.str} {name}"] = columns.T.copy().reshape(values.itemsize, *np.shape(tensor))
+    return pack(safetensors.numpy.save(planes))
+
+
+def unpack_tensors(packed: bytes | None, limit: int = LARGEST) -> Tensors:
+    tensors = {}
+    try:
+        for key, planes in safetensors.numpy.load(unpack(packed, limit)).items():
+            code, name = key.split(" ", 1)
+            dtype = np.dtype(code)
+            if dtype.kind not in "biuf" or planes.dtype != np.uint8 or len(planes) != dtype.itemsize:
+                raise ValueError(key)
+            values = np.stack(list(planes.reshape(dtype.itemsize, -1)), axis=1).reshape(-1).view(dtype)
+            if dtype.kind == "i":
+                values = (values.view(f"u{dtype.itemsize}") >> 1).view(dtype) ^ -(values & 1)
+            tensors[name] = values.reshape(planes.shape[1:])
+    except (SafetensorError, KeyError, SyntaxError, TypeError, ValueError) as error:
+        raise DamagedData("its arrays are malformed") from error
+    return tensors

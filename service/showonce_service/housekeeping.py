@@ -1,0 +1,69 @@
+"""What a server does in the background. Any number of replicas may do it at once."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from showonce.errors import SessionNotFound, ShowonceError
+
+from .actions import managing
+from .service import Service
+from .sessions.reader import DAY
+from .sessions.records import TOUCHED
+from .stores import STAMP, sqlite_path
+
+log = logging.getLogger("showonce")
+
+
+async def keep_house(service: Service) -> None:
+    settings = service.settings
+    async with asyncio.TaskGroup() as chores:
+        for chore in (service.store.purge, service.ledgers.sweep, service.ledgers.tidy_orphans):
+            chores.create_task(_every(settings.tidy_seconds, chore))
+        if days := settings.expire_idle_days:
+            chores.create_task(_every(min(days * DAY / 10, 3600), lambda: _expire(service, days * DAY)))
+        if path := sqlite_path(settings.store_url):
+            chores.create_task(_every(0.2, lambda: _host_worker(service, path)))
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception as error:
+            log.error("Housekeeping failed: %s", error, exc_info=not isinstance(error, ShowonceError))
+            await asyncio.sleep(5)
+
+
+async def _expire(service: Service, idle_seconds: float) -> None:
+    async for session_id in service.store.all_names("sessions"):
+        records = await service.store.read("sessions", session_id, [TOUCHED])
+        # Use is noted only every so often, so that much is added.
+        if records and time.time() - int(records[TOUCHED]) > idle_seconds + service.reader.touch_seconds:
+            with suppress(SessionNotFound):
+                await managing.delete(service, session_id, records[STAMP])
+
+
+async def _host_worker(service: Service, database: Path) -> None:
+    """The embedded store's worker runs only while there are tasks, so an idle server holds none of torch's memory."""
+    service.queue.sent.clear()
+    if await service.ledgers.sweep():
+        with suppress(Timeout), FileLock(f"{database}.worker", blocking=False):
+            command = ["-m", "showonce_service", "worker", "--until-idle"]
+            worker = await asyncio.create_subprocess_exec(sys.executable, *command)
+            try:
+                await worker.wait()
+            finally:
+                if worker.returncode is None:
+                    worker.terminate()
+                    await worker.wait()
+            return
+    with suppress(TimeoutError):
+        await asyncio.wait_for(service.queue.sent.wait(), service.settings.task_lease_seconds)

@@ -1,0 +1,123 @@
+"""The models of one process, each loaded on first use, and the threads that they share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, MutableMapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from cachetools import LRUCache, TTLCache
+
+from showonce.errors import InvalidRequest, ModelMismatch, Overloaded, Unavailable
+from showonce.schemas import ModelInfo
+from showonce_models.arrays import Tensors
+from showonce_models.backbones import Backbone
+from showonce_models.catalog import find_models, load_learner
+from showonce_models.errors import ModelError
+from showonce_models.exports import Export
+from showonce_models.extractor import Extractor, open_extractor
+from showonce_models.learner import Learner, ReversibleLearner
+from showonce_models.runtime import resolve_device, usable_cores
+
+from .settings import Settings
+
+Value = TypeVar("Value")
+
+PROBE_SECONDS = 5
+
+
+def can_run_tasks(learner: Learner) -> bool:
+    return learner.backbone.is_vit and isinstance(learner, ReversibleLearner)
+
+
+class Models:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.device = resolve_device(settings.device)
+        self.cores = max(1, (settings.cores or usable_cores()) // (settings.processes or 1))
+        self.pool = ThreadPoolExecutor(self.cores, "extract")
+        self._paths = find_models(settings.models_dir)
+        self._loaded: dict[Hashable, Future[Any]] = {}
+        self._tails: LRUCache[Hashable, Future[Any]] = LRUCache(settings.cached_tails)
+        self._probes: TTLCache[Hashable, Future[Any]] = TTLCache(1, PROBE_SECONDS)
+        self._loaders = ThreadPoolExecutor(4, "load")
+        self._queued_images = 0
+
+    async def learner(self, model: str, fingerprint: str | None = None) -> Learner:
+        """With a `fingerprint`, the model must still give the features that a session was taught with."""
+        if model not in self._paths:
+            missing = ModelMismatch if fingerprint else InvalidRequest
+            raise missing(f"This server has no model {model[:60]!r}. It has {', '.join(sorted(self._paths))}.")
+        learner = await self._once(self._loaded, model, lambda: load_learner(self._paths[model]))
+        if fingerprint not in (None, learner.fingerprint):
+            raise ModelMismatch(
+                f"The session was taught with another extractor or projection than this server's {model!r}. "
+                "No images were kept to learn again from, so it needs the model file that it was made with."
+            )
+        return learner
+
+    async def extractor(self, backbone: Backbone) -> Extractor[Any]:
+        def load() -> Extractor[Any]:
+            export = Export(backbone, self._settings.cache_dir)
+            export.ensure(self._settings.weights_dir)
+            return open_extractor(export, self.device, self.cores, self.pool)
+
+        return await self._once(self._loaded, backbone, load)
+
+    async def working_extractor(self, model: str) -> Extractor[Any]:
+        """The model's extractor, after a real run. Anyone may ask for this, so a verdict stands for a while."""
+        extractor = await self.extractor((await self.learner(model)).backbone)
+        await self._once(self._probes, model, extractor.probe)
+        return extractor
+
+    async def tail(self, extractor: Extractor[Any], name: Hashable, read: Callable[[], Tensors]) -> Any:
+        return await self._once(self._tails, name, lambda: extractor.open_tail(read()))
+
+    async def describe(self) -> list[ModelInfo]:
+        return [
+            ModelInfo(
+                name=name,
+                extractor=learner.backbone.timm_name,
+                image_size=learner.backbone.size,
+                can_forget=isinstance(learner, ReversibleLearner),
+                knows_unknown=learner.knows_unknown,
+                can_run_tasks=can_run_tasks(learner),
+            )
+            for name in sorted(self._paths)
+            for learner in [await self.learner(name)]
+        ]
+
+    async def in_turns(self, jobs: Sequence[Callable[[], Awaitable[Value]]], lanes: int) -> list[Value]:
+        """Run one job an image, `lanes` at a time, so that a large request takes turns with the others."""
+        if self._queued_images and self._queued_images + len(jobs) > self._settings.max_queued_images:
+            raise Overloaded(self._settings.past_limit("max_queued_images", "Too many images are waiting"))
+        results: dict[int, Value] = {}
+        waiting = enumerate(jobs)
+
+        async def lane() -> None:
+            for position, job in waiting:
+                results[position] = await job()
+
+        self._queued_images += len(jobs)
+        running = [asyncio.ensure_future(lane()) for _ in range(min(lanes, len(jobs)))]
+        try:
+            await asyncio.gather(*running)
+        finally:
+            self._queued_images -= len(jobs)
+            for unfinished in running:
+                unfinished.cancel()
+        return [results[position] for position in range(len(jobs))]
+
+    async def _once(
+        self, cache: MutableMapping[Hashable, Future[Any]], key: Hashable, load: Callable[[], Value]
+    ) -> Value:
+        """Callers share one load, off the event loop. A failure is not remembered."""
+        loading: Future[Value] | None = cache.get(key)
+        if loading is None:
+            loading = cache[key] = self._loaders.submit(load)
+        try:
+            return loading.result() if loading.done() else await asyncio.shield(asyncio.wrap_future(loading))
+        except Exception as error:
+            cache.pop(key, None)
+            if isinstance(error, ModelError):
+                raise Unavailable(str(error)) from error
+            raise

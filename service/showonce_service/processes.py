@@ -1,0 +1,110 @@
+"""Starts the server's processes and the worker's. Settings reach child processes through the environment."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+
+from showonce.errors import ShowonceError
+from showonce_models.exports import Export
+from showonce_models.runtime import resolve_device, usable_cores
+
+from .keys import Keys
+from .models import Models
+from .service import Service
+from .settings import Settings
+from .stores import open_store
+from .tasks.worker import work
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+log = logging.getLogger("showonce")
+
+# One process's share of the cores. Python's part of a request takes one core, whatever the others do, and that
+# part is a large one where a GPU extracts.
+CORES_A_PROCESS = {"cpu": 16, "cuda": 4}
+
+
+def _start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+
+
+def serve(settings: Settings) -> None:
+    _start_logging()
+    asyncio.run(_prepare(settings))
+    cores = settings.cores or usable_cores()
+    processes = settings.processes or max(1, cores // CORES_A_PROCESS[resolve_device(settings.device)])
+    with ExitStack() as stack:
+        if processes > 1:
+            os.environ["SHOWONCE_PROCESSES"] = str(processes)
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
+        uvicorn.run(
+            f"{__name__}:application",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=processes,
+            access_log=False,  # it would hold session ids and labels
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so they close it first
+            timeout_worker_healthcheck=60,
+        )
+
+
+async def _prepare(settings: Settings) -> None:
+    """What is done once however many processes serve, and whatever can be refused before they start."""
+    store = open_store(settings.store_url)
+    try:
+        await store.read("sessions", "-", [])
+        backbone = (await Models(settings).learner(settings.model)).backbone
+        await asyncio.to_thread(Export(backbone, settings.cache_dir).ensure, settings.weights_dir)
+        if first := await Keys(settings, store).issue_first():
+            print(
+                f"\nOther machines can reach this server, so it needs an API key. Here is the first, shown only "
+                f"now:\n\n    {first.key}\n\nSend it as `Authorization: Bearer <key>`.\n",
+                flush=True,
+            )
+    finally:
+        await store.close()
+
+
+def application() -> "FastAPI":
+    """Each of uvicorn's processes calls this, and listens only once it has returned."""
+    from .http.app import build_app
+
+    _start_logging()
+    try:
+        service = Service(Settings())
+        with ThreadPoolExecutor(1) as thread:  # this one may already have an event loop
+            extractor = thread.submit(asyncio.run, service.models.working_extractor(service.settings.model)).result()
+    except ShowonceError as error:
+        print(f"showonce: {error}", file=sys.stderr)
+        sys.exit(STARTUP_FAILURE)
+    log.info("model=%s provider=%s precision=%s", service.settings.model, extractor.provider, extractor.precision)
+    return build_app(service)
+
+
+def run_worker(settings: Settings, until_idle: bool) -> None:
+    async def until_stopped() -> None:
+        service = Service(settings.model_copy(update={"processes": 1}))
+        working = asyncio.create_task(work(service, until_idle))
+        signal.signal(signal.SIGTERM, lambda *_: working.get_loop().call_soon_threadsafe(working.cancel))
+        try:
+            with suppress(asyncio.CancelledError):
+                await working
+        finally:
+            await service.store.close()
+
+    _start_logging()
+    asyncio.run(until_stopped())

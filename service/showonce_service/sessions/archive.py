@@ -1,0 +1,104 @@
+"""A whole session as one file: an export, or the restore point of a task."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from showonce_models import proxies
+from showonce_models.arrays import Tensors
+from showonce_models.decoding import decode
+from showonce_models.errors import DamagedData, UnreadableImage
+from showonce_models.learner import Learner
+
+from ..codec import LARGEST, pack_tensors, unpack_tensors
+from .draft import Draft
+from .records import ENTRY, KEY_BYTES, Entry, Notes, Profile, files_in_use
+
+INDEX_ROW = KEY_BYTES + ENTRY.size
+
+
+def write_archive(draft: Draft, files: dict[str, bytes]) -> bytes:
+    """A restore point is not carried along."""
+    parts = {
+        "profile": draft.profile.model_copy(update={"restore": None}).model_dump_json().encode(),
+        "notes": draft.notes.model_dump_json().encode(),
+        "index": b"".join(bytes.fromhex(key) + entry.packed() for key, entry in draft.entries.items()),
+    } | {f"file/{path}": content for path, content in files.items()}
+    tensors: Tensors = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
+    return pack_tensors(tensors | {f"state/{name}": tensor for name, tensor in draft.state.items()})
+
+
+@dataclass(frozen=True)
+class Archive:
+    profile: Profile
+    notes: Notes
+    state: Tensors
+    entries: dict[str, Entry]
+    files: dict[str, bytes]
+
+    @classmethod
+    def read(cls, packed: bytes, limit: int = LARGEST) -> "Archive":
+        tensors = unpack_tensors(packed, limit)
+        if not {"profile", "notes", "index"} <= tensors.keys() or tensors["index"].nbytes % INDEX_ROW:
+            raise DamagedData("it does not hold a session")
+
+        def under(prefix: str) -> Tensors:
+            return {name.removeprefix(prefix): part for name, part in tensors.items() if name.startswith(prefix)}
+
+        index = tensors["index"].tobytes()
+        rows = (index[start : start + INDEX_ROW] for start in range(0, len(index), INDEX_ROW))
+        return cls(
+            Profile.parsed(tensors["profile"].tobytes()),
+            Notes.parsed(tensors["notes"].tobytes()),
+            under("state/"),
+            {row[:KEY_BYTES].hex(): Entry.unpacked(row[KEY_BYTES:]) for row in rows},
+            {path: content.tobytes() for path, content in under("file/").items()},
+        )
+
+    def draft(self, learner: Learner) -> Draft:
+        return Draft(learner, self.profile, self.state, self.notes, self.entries)
+
+    def check(self, learner: Learner, limit: int) -> None:
+        """An import comes from outside: a matching checksum does not make its parts agree."""
+        profile, draft = self.profile, self.draft(learner)
+        counted = Counter(class_id for class_id in map(draft.class_of, self.entries) if class_id is not None)
+        ids = [*profile.labels, *profile.merged, *profile.merged.values()]
+        ids += [entry.class_id for entry in self.entries.values()]
+        if (
+            counted != profile.counts
+            or profile.counts.keys() != profile.labels.keys()
+            or len(set(profile.labels.values())) != len(profile.labels)
+            or profile.merged.keys() & {*profile.labels, *profile.merged.values()}
+            or max(ids, default=-1) >= profile.next_class_id
+            or max(profile.next_class_id, profile.version, profile.generation) > 2**30
+            or any(draft.class_of(key) is None for key in self.notes.exemplars)
+        ):
+            raise DamagedData("its classes and its images' records do not agree")
+        if profile.restore or self.files.keys() != files_in_use(profile, self.notes):
+            raise DamagedData("its files are not those that its session names")
+        if (profile.unknown is not None) != learner.knows_unknown:
+            raise DamagedData("its settings do not fit its model")
+        learner.check(self.state, profile.counts)
+        self._check_files(learner, limit)
+
+    def _check_files(self, learner: Learner, limit: int) -> None:
+        profile, backbone = self.profile, learner.backbone
+        if self.files and not backbone.is_vit:
+            raise DamagedData("its model takes no tasks, yet it holds a task's files")
+        if profile.tail:
+            proxies.check_tail(unpack_tensors(self.files[profile.tail], limit), backbone)
+        heads = unpack_tensors(self.files[profile.heads], limit) if profile.heads else None
+        if heads is not None:
+            proxies.check_heads(heads, backbone)
+        if profile.head != "mapping_model" and not covers_classes(heads, profile):
+            raise DamagedData("its head does not cover its classes")
+        try:
+            for exemplar in self.notes.exemplars.values():
+                decode(self.files[exemplar.path], backbone.size, max_pixels=backbone.size**2)
+        except UnreadableImage as error:
+            raise DamagedData("one of its exemplars is not an image") from error
+
+
+def covers_classes(heads: Tensors | None, profile: Profile) -> bool:
+    return heads is not None and set(heads["class_ids"].tolist()) == profile.labels.keys()

@@ -1,0 +1,174 @@
+"""The records of a session's document. docs/architecture.md describes the format; stored sessions depend on it."""
+
+import secrets
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from hashlib import blake2b
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+
+from showonce import schemas
+from showonce.errors import DamagedSession, SessionNotFound
+from showonce_models import decoding
+from showonce_models.arrays import Floats
+from showonce_models.errors import DamagedData
+from showonce_models.learner import Learner
+
+from ..codec import pack, unpack
+
+PROFILE, STATE, WEIGHTS, NOTES, TOUCHED = "profile", "state", "weights", "notes", "touched"
+IMAGE_PREFIX = "i:"
+KEY_BYTES = 12
+
+Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+ImageKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{24}$")]
+FilePath = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}/[0-9a-z-]{1,40}$")]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def no_session(session_id: str) -> SessionNotFound:
+    return SessionNotFound(f"There is no session {session_id!r}. The first learn creates it.")
+
+
+@contextmanager
+def damage_reported(session_id: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedData as error:
+        raise DamagedSession(
+            f"The stored session {session_id!r} cannot be used: {error}. Restore it from a backup, or delete it."
+        ) from error
+
+
+class Stored(BaseModel):
+    def packed(self) -> bytes:
+        return pack(self.model_dump_json().encode())
+
+    @classmethod
+    def unpacked(cls, packed: bytes | None) -> Self:
+        return cls.parsed(unpack(packed))
+
+    @classmethod
+    def parsed(cls, text: bytes) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise DamagedData(f"its {cls.__name__.lower()} is malformed") from error
+
+
+class Entry(NamedTuple):
+    """All that is kept of one image, under a salted digest of its file."""
+
+    class_id: int
+    generation: int  # which of the session's extractors gave its features
+    checksum: bytes  # of those features
+
+    def packed(self) -> bytes:
+        return ENTRY.pack(*self)
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> "Entry":
+        if len(packed) != ENTRY.size:
+            raise DamagedData("an image's record is malformed")
+        return cls(*ENTRY.unpack(packed))
+
+
+ENTRY = struct.Struct("<II8s")
+
+
+class RestorePoint(BaseModel):
+    task: str
+    version: Count  # the session's, right after the task
+    path: FilePath
+    needs: list[FilePath]  # files that only the earlier session still uses
+
+
+class Profile(Stored):
+    """The small record that every request reads."""
+
+    epoch: Token = Field(default_factory=lambda: secrets.token_hex(16))  # tells apart sessions of one name
+    salt: Token = Field(default_factory=lambda: secrets.token_hex(16))
+    version: Count = 0
+    created: datetime = Field(default_factory=now)
+    updated: datetime = Field(default_factory=now)
+
+    model: str
+    fingerprint: str
+    revision: str  # of the mapping-model that made the stored weights
+    region: schemas.Region | None = None
+    unknown: schemas.Strictness | None
+    head: schemas.HeadName = "mapping_model"
+
+    # A class keeps its id through renames. An id that is in none of these belongs to a deleted class.
+    labels: dict[Count, schemas.Label] = {}
+    counts: dict[Count, Count] = {}
+    merged: dict[Count, Count] = {}
+    next_class_id: Count = 0
+
+    generation: Count = 0  # how many tasks have changed the features
+    tail: FilePath | None = None
+    heads: FilePath | None = None
+    restore: RestorePoint | None = None
+
+    @classmethod
+    def new(cls, model: str, learner: Learner) -> "Profile":
+        unknown: schemas.Strictness | None = "normal" if learner.knows_unknown else None
+        return cls(model=model, fingerprint=learner.fingerprint, revision=learner.revision, unknown=unknown)
+
+    @property
+    def frame(self) -> decoding.Region:
+        return decoding.Region(**self.region.model_dump()) if self.region else decoding.WHOLE_FRAME
+
+    @property
+    def optics(self) -> tuple[object, ...]:
+        """All that decides an upload's features."""
+        return self.fingerprint, self.region, self.tail and (self.epoch, self.tail)
+
+    @property
+    def classes(self) -> dict[str, int]:
+        return {label: self.counts[class_id] for class_id, label in self.labels.items()}
+
+    def resolve(self, class_id: int) -> int:
+        return self.merged.get(class_id, class_id)
+
+    def image_key(self, digest: bytes) -> str:
+        return blake2b(digest, key=bytes.fromhex(self.salt), digest_size=KEY_BYTES).hexdigest()
+
+    def checksum(self, features: Floats) -> bytes:
+        return blake2b(features.tobytes(), key=bytes.fromhex(self.salt), digest_size=8).digest()
+
+    def public(self, session_id: str) -> schemas.Session:
+        return schemas.Session(
+            id=session_id,
+            classes=self.classes,
+            tuned=self.tail is not None,
+            restorable_task=self.restore.task if self.restore else None,
+            **self.model_dump(include={"model", "version", "region", "unknown", "head", "created", "updated"}),
+        )
+
+
+class Exemplar(NamedTuple):
+    path: FilePath
+    class_id: Count
+
+
+class Notes(Stored):
+    """What only writes and reports need."""
+
+    # Class → what its latest images were taken for when left out, oldest first.
+    taken_for: dict[Count, list[Count]] = {}
+    exemplars: dict[ImageKey, Exemplar] = {}
+
+
+def files_in_use(profile: Profile, notes: Notes) -> set[str]:
+    paths = {profile.tail, profile.heads, *(exemplar.path for exemplar in notes.exemplars.values())}
+    if profile.restore:
+        paths |= {profile.restore.path, *profile.restore.needs}
+    return {path for path in paths if path}

@@ -1,0 +1,1 @@
+"""PODNet tasks: their records, their queue and the worker that runs them."""

@@ -1,0 +1,140 @@
+"""One attempt at one task: gather its images, tune, and switch the session over in one commit. Imports torch."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from showonce.errors import Conflict
+from showonce_models.arrays import Pixels, Tensors
+from showonce_models.decoding import decode
+from showonce_training.podnet.task import TaskImage, TaskOutcome, carried, run_task
+
+from ..actions.tasks import read_labels, reduction_of
+from ..codec import pack_tensors
+from ..service import Service
+from ..sessions.archive import covers_classes, write_archive
+from ..sessions.draft import Draft, Shot, reversible
+from ..sessions.records import Entry, Exemplar, Profile, RestorePoint, files_in_use
+from ..sessions.writer import Edit, Operation
+from .ledger import TaskRecord
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its images are the task's uploads, followed by the session's exemplars."""
+
+    service: Service
+    task: TaskRecord
+    basis: Profile
+    labels: list[str]  # of the uploads
+    keys: list[str]
+    paths: list[str]
+    class_ids: list[int]  # as they were at the start; learns made meanwhile can take the new ones
+    outcome: TaskOutcome
+
+    @classmethod
+    async def run(cls, service: Service, task: TaskRecord, report: Callable[[float], None]) -> "Job":
+        draft = await service.reader.whole(task.session)
+        basis, learner = draft.profile, reversible(draft.learner, draft.profile, "run tasks")
+        if reduction_of(basis) != task.reduction:
+            raise Conflict("The session's model or region changed after the task's images were uploaded.")
+        labels = await asyncio.to_thread(read_labels, service, basis.epoch, task)
+        draft.require_correctable(list(labels), list(labels.values()))
+        ids = {label: class_id for class_id, label in basis.labels.items()}
+        new_labels = dict.fromkeys(label for label in labels.values() if label not in ids)
+        ids |= {label: basis.next_class_id + number for number, label in enumerate(new_labels)}
+        sources = {key: Exemplar(f"{task.id}/{key}", ids[label]) for key, label in labels.items()}
+        sources |= {key: exemplar for key, exemplar in draft.notes.exemplars.items() if key not in labels}
+
+        def load(path: str) -> Pixels:
+            return decode(service.files.read(basis.epoch, path), learner.backbone.size)
+
+        def tensors(path: str | None) -> Tensors | None:
+            return service.reader.tensors(task.session, basis, path) if path else None
+
+        images = [
+            TaskImage(partial(load, path), class_id, key not in labels, draft.class_of(key) == class_id)
+            for key, (path, unresolved) in sources.items()
+            for class_id in [basis.resolve(unresolved)]
+        ]
+        extractor = await service.models.extractor(learner.backbone)
+        outcome = await asyncio.to_thread(
+            lambda: run_task(
+                images,
+                learner=learner,
+                extractor=extractor,
+                export=extractor.export,
+                device=service.models.device,
+                state=draft.state,
+                counts=basis.counts,
+                tail=tensors(basis.tail),
+                heads=tensors(basis.heads) or {},
+                exemplars_per_class=task.exemplars,
+                report=report,
+            )
+        )
+        paths, class_ids = [source.path for source in sources.values()], [image.class_id for image in images]
+        return cls(service, task, basis, list(labels.values()), list(sources), paths, class_ids, outcome)
+
+    async def publish(self, operation: Operation) -> None:
+        await self.service.writer.apply(self.task.session, Edit(operation, self._apply, keys=None))
+
+    def _apply(self, draft: Draft) -> None:
+        """On the session as it is now, so that whatever was learned during the task is kept."""
+        draft.require_optics_of(self.basis)
+        earlier, profile, outcome = draft.copy(), draft.profile, self.outcome
+        earlier.profile.restore = None
+        profile.head = "mapping_model"
+        uploads = len(self.labels)
+        draft.learn(Shot(self.keys[:uploads], self.labels, outcome.before[:uploads]))
+        # An exemplar that was forgotten meanwhile, or whose class was deleted, stays out.
+        ids = {row: class_id for row, key in enumerate(self.keys) if (class_id := draft.class_of(key)) is not None}
+
+        files = {self._path("restore"): write_archive(earlier, {})}
+        if outcome.tail is not None:
+            self._carry(draft, ids)
+            profile.tail = self._path("tail")
+            files[profile.tail] = pack_tensors(outcome.tail)
+        profile.heads = None
+        if heads := self._heads(ids):
+            profile.heads = self._path("heads")
+            files[profile.heads] = pack_tensors(heads)
+            if covers_classes(heads, profile):
+                profile.head = earlier.profile.head
+        draft.notes.exemplars = {
+            self.keys[row]: Exemplar(self.paths[row], ids[row]) for row in outcome.exemplars if row in ids
+        }
+        profile.restore = None
+        profile.restore = RestorePoint(
+            task=self.task.id,
+            version=profile.version + 1,
+            path=self._path("restore"),
+            needs=sorted(files_in_use(earlier.profile, earlier.notes) - files_in_use(profile, draft.notes)),
+        )
+        self.service.files.write_all(profile.epoch, files)
+
+    def _carry(self, draft: Draft, ids: dict[int, int]) -> None:
+        profile, rows = draft.profile, list(ids)
+        assert self.outcome.after is not None  # it comes with the tail
+        before, after = self.outcome.before[rows], self.outcome.after[rows]
+        exact = np.array([draft.is_exact(self.keys[row], old) for row, old in zip(rows, before, strict=True)])
+        learner = reversible(draft.learner, profile, "run tasks")
+        draft.state = carried(learner, draft.state, before, after, np.array(list(ids.values())), exact)
+        profile.generation += 1
+        for row, new in zip(np.array(rows)[exact].tolist(), after[exact], strict=True):
+            draft.entries[self.keys[row]] = Entry(ids[row], profile.generation, profile.checksum(new))
+
+    def _heads(self, ids: dict[int, int]) -> Tensors:
+        """PODNet's heads under today's class ids; none if classes were merged, split or deleted meanwhile."""
+        heads = self.outcome.heads
+        moves = {(self.class_ids[row], class_id) for row, class_id in ids.items()}
+        now = dict(moves)
+        if not heads or len(set(now.values())) != len(moves) or now.keys() != set(heads["class_ids"].tolist()):
+            return {}
+        return heads | {"class_ids": np.array([now[then] for then in heads["class_ids"].tolist()])}
+
+    def _path(self, name: str) -> str:
+        return f"{self.task.id}/{name}-{self.task.attempts}"

@@ -1,0 +1,183 @@
+"""The record of a session's tasks, and the clearing away of files that no task or session needs any more.
+
+A ledger is a document named by the session's epoch, apart from the session so that progress never disturbs
+learning. It exists as long as the session may have files. An unfinished task also has a `pending` document,
+`<session>/<task>`, by which tasks are counted, found again after a crash, and cleaned up after.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import Field
+
+from showonce.errors import Overloaded, QuotaExceeded, SessionNotFound, TaskNotFound
+from showonce.schemas import Key, Task, TaskState
+
+from ..files import Files
+from ..sessions.reader import DAY, Reader
+from ..sessions.records import Stored, files_in_use
+from ..settings import Settings
+from ..stores import STAMP, Store
+
+Result = TypeVar("Result")
+
+UNFINISHED = ("open", "queued", "running")
+ENDED_TASKS_KEPT = 50
+OPEN_SECONDS = DAY
+# How long a request may take between making a ledger or a marker and making what it stands for.
+GRACE_SECONDS = 600
+
+
+class TaskRecord(Task):
+    reduction: str  # how its images were named and reduced
+    exemplars: int
+    parts: dict[str, str] = {}  # each upload's operation id → its seal
+    attempts: int = 0
+    setbacks: int = 0  # attempts that died, as opposed to those handed back by a worker that was stopped
+    publishing: bool = False  # too late to cancel
+    heartbeat: float = Field(default_factory=time.time)
+
+    def end(self, state: TaskState, detail: str | None = None) -> None:
+        self.state, self.seconds_left = state, None
+        if state != "done":
+            self.detail, self.images_kept = detail, "None."
+            self.tuned = self.accuracy_before = self.accuracy_after = self.held_out = None
+            return
+        self.progress = 1
+        self.images_kept = "None."
+        if self.exemplars:
+            self.images_kept = f"Up to {self.exemplars} reduced images a class, until it or the session is deleted."
+
+
+class Part(Stored):
+    """One upload to a task: image key → label."""
+
+    labels: dict[str, str]
+
+
+class Ledger(Stored):
+    session: str
+    created: float = Field(default_factory=time.time)
+    tasks: list[TaskRecord] = []  # in the order in which they run
+
+    def find(self, task_id: str) -> TaskRecord | None:
+        return next((task for task in self.tasks if task.id == task_id), None)
+
+    def task(self, task_id: str) -> TaskRecord:
+        if task := self.find(task_id):
+            return task
+        raise TaskNotFound(f"The session {self.session!r} has no task {task_id!r}.")
+
+    def due(self, lease_seconds: float) -> TaskRecord | None:
+        """The first task in line, unless a living worker has it."""
+        first = next((task for task in self.tasks if task.state in ("queued", "running")), None)
+        return first if first and (first.state == "queued" or time.time() - first.heartbeat > lease_seconds) else None
+
+
+class Ledgers:
+    def __init__(self, settings: Settings, store: Store, files: Files, reader: Reader) -> None:
+        self._settings, self._store, self._files, self._reader = settings, store, files, reader
+        self.admitting = asyncio.Lock()  # so that counting the tasks and adding one are a single step
+
+    async def read(self, epoch: str) -> Ledger | None:
+        records = await self._store.read("ledgers", epoch)
+        return Ledger.unpacked(records.get("ledger")) if records else None
+
+    async def open(self, epoch: str, session_id: str) -> None:
+        await self._store.commit("ledgers", epoch, None, {"ledger": Ledger(session=session_id).packed()})
+
+    async def change(self, epoch: str, edit: Callable[[Ledger], Result]) -> Result:
+        while records := await self._store.read("ledgers", epoch):
+            ledger = Ledger.unpacked(records.get("ledger"))
+            result = edit(ledger)
+            for old in [task for task in ledger.tasks if task.state not in UNFINISHED][:-ENDED_TASKS_KEPT]:
+                ledger.tasks.remove(old)
+            if await self._store.commit("ledgers", epoch, records[STAMP], {"ledger": ledger.packed()}):
+                return result
+        raise TaskNotFound("The session has no such task.")
+
+    async def has_unfinished(self, epoch: str) -> bool:
+        ledger = await self.read(epoch)
+        return ledger is not None and any(task.state in UNFINISHED for task in ledger.tasks)
+
+    async def admit(self, caller: Key | None) -> None:
+        if caller and caller.max_tasks is not None:
+            counts = [await self._store.count("pending", f"{caller.namespace}{joint}") for joint in "./"]
+            if sum(counts) >= caller.max_tasks:
+                raise QuotaExceeded(f"This key's quota of {caller.max_tasks} unfinished tasks is used up.")
+        if await self._store.count("pending") >= self._settings.max_queued_tasks:
+            raise Overloaded(self._settings.past_limit("max_queued_tasks", "Too many tasks are waiting"))
+
+    async def add(self, epoch: str, task: TaskRecord) -> None:
+        marker = {"epoch": epoch.encode(), "created": b"%d" % time.time()}
+        await self._store.commit("pending", f"{task.session}/{task.id}", None, marker)
+        await self.open(epoch, task.session)
+        await self.change(epoch, lambda ledger: ledger.find(task.id) or ledger.tasks.append(task))
+
+    async def tidy(self, epoch: str) -> None:
+        """Remove every file that neither the session nor an unfinished task needs. Safe at any time."""
+        if not await self._store.read("ledgers", epoch, []):
+            return
+        # In this order: a task writes its files, then publishes them in the session, and only then ends.
+        paths = await asyncio.to_thread(self._files.paths, epoch)
+        if not (ledger := await self.read(epoch)):
+            return
+        needed = await self._needed(epoch, ledger.session)
+        unfinished = {task.id for task in ledger.tasks if task.state in UNFINISHED and needed is not None}
+        if needed is None:
+            await asyncio.to_thread(self._files.remove, epoch)
+        elif unused := [path for path in paths if path not in needed and path.split("/")[0] not in unfinished]:
+            await asyncio.to_thread(self._files.remove, epoch, *unused)
+        for name in await self._store.names("pending", f"{ledger.session}/", limit=self._settings.max_queued_tasks):
+            task = ledger.find(name.split("/")[1])
+            if task and task.id not in unfinished:
+                await self._store.delete("pending", name)
+        if needed is None:
+            await self._store.delete("ledgers", epoch)
+
+    async def sweep(self) -> dict[str, bool]:
+        """Finish what a crash left undone. Gives each epoch that has work, and whether it waits for a worker."""
+        work = {}
+        async for name in self._store.all_names("pending"):
+            if not (marker := await self._store.read("pending", name)):
+                continue
+            epoch = marker["epoch"].decode()
+            ledger = await self.read(epoch)
+            task = ledger.find(name.split("/")[1]) if ledger else None
+            if ledger is None or task is None:
+                if time.time() - int(marker["created"]) > GRACE_SECONDS:
+                    await self.tidy(epoch)
+                    await self._store.delete("pending", name)
+            elif task.state in ("queued", "running"):
+                work[epoch] = ledger.due(self._settings.task_lease_seconds) is not None
+            elif task.state != "open":
+                await self.tidy(epoch)
+            elif time.time() - task.heartbeat > OPEN_SECONDS:
+                await self.change(epoch, _abandon_open_tasks)
+                await self.tidy(epoch)
+        return work
+
+    async def tidy_orphans(self) -> None:
+        """The files of sessions whose deletion or import was cut short."""
+        async for epoch in self._store.all_names("ledgers"):
+            ledger = await self.read(epoch)
+            if ledger and time.time() - ledger.created > GRACE_SECONDS:
+                profile = await self._reader.find(ledger.session)
+                if profile is None or profile.epoch != epoch:
+                    await self.tidy(epoch)
+
+    async def _needed(self, epoch: str, session_id: str) -> set[str] | None:
+        """None if the session is gone."""
+        try:
+            profile, notes = await self._reader.profile_and_notes(session_id)
+        except SessionNotFound:
+            return None
+        return files_in_use(profile, notes) if profile.epoch == epoch else None
+
+
+def _abandon_open_tasks(ledger: Ledger) -> None:
+    for task in ledger.tasks:
+        if task.state == "open" and time.time() - task.heartbeat > OPEN_SECONDS:
+            task.end("failed", "It was not started within a day of its last upload.")
