@@ -56,9 +56,7 @@ def learn(
         if settings:
             client.configure(session, **settings)
         mix_classes(found)
-        sent = send_all(
-            client, found, "Learning", lambda images, labels: client.learn(session, images, labels)
-        )
+        sent = send_all(client, found, "Learning", lambda images, labels: client.learn(session, images, labels))
     answers = [answer for _, answer in sent]
     say(
         f"Learned {count(sum(answer.learned for answer in answers), 'image')}; "
@@ -82,9 +80,7 @@ def classify(
     paths: Paths,
     json: Json = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    sort_into: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also copy each image into DIR/LABEL.")
-    ] = None,
+    sort_into: Annotated[Path | None, typer.Option(metavar="DIR", help="Also copy each image into DIR/LABEL.")] = None,
     least_sure_first: Annotated[
         bool, typer.Option("--least-sure-first", help="Unknown images first, then by rising confidence.")
     ] = False,
@@ -115,9 +111,7 @@ def classify(
 
 
 @app.command()
-def forget(
-    session: SessionId, paths: Paths, encoding: Encoding = None, url: Url = None, key: Key = None
-) -> None:
+def forget(session: SessionId, paths: Paths, encoding: Encoding = None, url: Url = None, key: Key = None) -> None:
     """Take learned images back out of a session."""
     from .sending import send_all
     from .sources import unlabelled

@@ -18,9 +18,7 @@ def create(
         Literal["admin", "teach", "classify"],
         typer.Option(help="`teach` may do everything but manage keys; `classify` may only ask."),
     ] = "teach",
-    namespace: Annotated[
-        str | None, typer.Option(help="`acme` reaches the sessions acme and acme.*.")
-    ] = None,
+    namespace: Annotated[str | None, typer.Option(help="`acme` reaches the sessions acme and acme.*.")] = None,
     max_sessions: Annotated[int | None, typer.Option(help="The most sessions in the namespace.")] = None,
     max_tasks: Annotated[int | None, typer.Option(help="The most unfinished tasks in the namespace.")] = None,
     json: Json = False,
@@ -29,9 +27,7 @@ def create(
 ) -> None:
     """Issue a key, and print it this once."""
     with connected(url, key) as client:
-        issued = client.create_key(
-            name, role=role, namespace=namespace, max_sessions=max_sessions, max_tasks=max_tasks
-        )
+        issued = client.create_key(name, role=role, namespace=namespace, max_sessions=max_sessions, max_tasks=max_tasks)
     if json:
         return print_json(issued)
     warn(f"Issued the key with the id {issued.id}. It cannot be shown again:")
@@ -45,9 +41,7 @@ def list_keys(json: Json = False, url: Url = None, key: Key = None) -> None:
         found = client.keys()
     if json:
         return print_json(found)
-    rows = [
-        (each.id, each.name, each.role, each.namespace, each.max_sessions, each.max_tasks) for each in found
-    ]
+    rows = [(each.id, each.name, each.role, each.namespace, each.max_sessions, each.max_tasks) for each in found]
     print_table(["Id", "Name", "Role", "Namespace", "Max sessions", "Max tasks"], rows)
 
 

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from showonce import Client
 
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
-Url = Annotated[
-    str | None, typer.Option(help="The server. By default SHOWONCE_URL, or http://localhost:8000.")
-]
+Url = Annotated[str | None, typer.Option(help="The server. By default SHOWONCE_URL, or http://localhost:8000.")]
 Key = Annotated[str | None, typer.Option(help="An API key. By default SHOWONCE_API_KEY.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]

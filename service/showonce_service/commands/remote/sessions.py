@@ -137,9 +137,7 @@ def import_session(
 
 
 @sessions.command()
-def onnx(
-    session: SessionId, file: Target = None, force: Force = False, url: Url = None, key: Key = None
-) -> None:
+def onnx(session: SessionId, file: Target = None, force: Force = False, url: Url = None, key: Key = None) -> None:
     """Save a classifier that needs only ONNX Runtime."""
     with connected(url, key) as client:
         _save(file or Path(f"{session}.onnx"), force, lambda: client.export_onnx(session))
@@ -172,9 +170,7 @@ def merge_classes(
 
 
 @sessions.command()
-def delete_class(
-    session: SessionId, label: Label, yes: Yes = False, url: Url = None, key: Key = None
-) -> None:
+def delete_class(session: SessionId, label: Label, yes: Yes = False, url: Url = None, key: Key = None) -> None:
     """Delete one class."""
     with connected(url, key) as client:
         if not yes:

@@ -75,8 +75,7 @@ def labelled(path: Path, label: str | None, encoding: str | None) -> Found:
         found = _by_row(path, encoding)
     else:
         raise InvalidRequest(
-            f"{path} is not a folder, a .zip or a .csv. "
-            "Save a spreadsheet as CSV, or give a lone image a --label."
+            f"{path} is not a folder, a .zip or a .csv. Save a spreadsheet as CSV, or give a lone image a --label."
         )
     _refuse_photos_filed_twice(found)
     found.require_images(str(path))
@@ -100,9 +99,7 @@ def _by_row(path: Path, encoding: str | None) -> Found:
     found = Found()
     for row in read_rows(path, encoding, labelled=True):
         if row.label:
-            found.add(
-                partial(Upload.of_path, row.path), checked(Label, row.label, f"{path}, line {row.line},")
-            )
+            found.add(partial(Upload.of_path, row.path), checked(Label, row.label, f"{path}, line {row.line},"))
         else:
             found.failures.append((str(row.path), f"It has no label on line {row.line}"))
     return found
@@ -141,9 +138,7 @@ def _files(path: Path, encoding: str | None) -> dict[PurePath, Opener]:
         name = member.filename.replace("\\", "/")  # as older Windows tools write them
         place = PurePosixPath(name.lstrip("/"))
         if not name.endswith("/") and not any(part != ".." and is_junk(part) for part in place.parts):
-            files[place] = partial(
-                Upload, str(path / place), member.file_size, partial(_unzip, archive, member)
-            )
+            files[place] = partial(Upload, str(path / place), member.file_size, partial(_unzip, archive, member))
     return dict(sorted(files.items()))
 
 
@@ -155,10 +150,7 @@ def _open_zip(path: Path, encoding: str | None) -> ZipFile:
         except UnicodeDecodeError:
             if encoding:
                 raise
-            warn(
-                f"The names in {path} are not Unicode, so are read as cp437. "
-                "If they look wrong, give --encoding."
-            )
+            warn(f"The names in {path} are not Unicode, so are read as cp437. If they look wrong, give --encoding.")
             return ZipFile(path)
     except (*ZIP_ERRORS, LookupError) as error:
         raise InvalidRequest(f"{path} cannot be read as a zip: {error}.") from error
@@ -169,8 +161,6 @@ def _unzip(archive: ZipFile, member: ZipInfo) -> bytes:
         raise OSError("It is protected by a password")
     try:
         with archive.open(member) as file:
-            return file.read(
-                member.file_size + 1
-            )  # unbounded, a member that lies about its size fills memory
+            return file.read(member.file_size + 1)  # unbounded, a member that lies about its size fills memory
     except ZIP_ERRORS as error:
         raise OSError(f"It cannot be unpacked: {error}") from error

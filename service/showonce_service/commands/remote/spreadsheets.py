@@ -33,8 +33,8 @@ def read_rows(table: Path, encoding: str | None, *, labelled: bool) -> list[Row]
     """The paths are the column that names images. Above the first of them stand titles and the header."""
     text = _text(table, encoding)
     readings = [_cells(text, delimiter) for delimiter in DELIMITERS]
-    rows = max(readings, key=lambda rows: _fit(rows.values(), table))
-    columns = Counter(column for cells in rows.values() for column in _image_columns(cells, table))
+    rows = max(readings, key=lambda rows: _fit(_sample(rows), table))
+    columns = Counter(column for cells in _sample(rows) for column in _image_columns(cells, table))
     if not columns:
         raise InvalidRequest(f"{table} has no column of image paths.")
     [(paths, _)] = columns.most_common(1)
@@ -43,9 +43,7 @@ def read_rows(table: Path, encoding: str | None, *, labelled: bool) -> list[Row]
     body = {line: cells for line, cells in rows.items() if line >= first and cells not in above}
     labels = _label_column(table, above, body, paths) if labelled else -1
     return [
-        Row(line, _path(cells[paths], table), cells.get(labels, ""))
-        for line, cells in body.items()
-        if paths in cells
+        Row(line, _path(cells[paths], table), cells.get(labels, "")) for line, cells in body.items() if paths in cells
     ]
 
 
@@ -78,14 +76,17 @@ def _cells(text: str, delimiter: str) -> dict[int, Cells]:
         rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
     except csv.Error:
         return {}
-    return {
-        line: {column: _plain(cell) for column, cell in enumerate(row) if cell.strip()} for line, row in rows
-    }
+    return {line: {column: _plain(cell) for column, cell in enumerate(row) if cell.strip()} for line, row in rows}
 
 
 def _plain(cell: str) -> str:
     cell = cell.strip()
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell
+
+
+def _sample(rows: dict[int, Cells]) -> list[Cells]:
+    """Enough to tell the layout, which costs a look at the disk for each cell."""
+    return list(rows.values())[:200]
 
 
 def _fit(rows: Iterable[Cells], table: Path) -> tuple[int, int]:
@@ -96,9 +97,7 @@ def _fit(rows: Iterable[Cells], table: Path) -> tuple[int, int]:
 
 
 def _image_columns(cells: Cells, table: Path) -> list[int]:
-    return [
-        column for column, cell in cells.items() if named_like_image(cell) or _is_file(_path(cell, table))
-    ]
+    return [column for column, cell in cells.items() if named_like_image(cell) or _is_file(_path(cell, table))]
 
 
 def _path(cell: str, table: Path) -> Path:
