@@ -29,6 +29,8 @@ class Backbone:
     size: int  # the side of the square that the whole frame is resized to
     width: int
     is_vit: bool  # only a ViT is split into a trunk and a tail that tasks can tune
+    # In larger ViTs a few tokens take values fifty times the others' (Darcet et al. 2024).
+    has_outlier_tokens: bool = False
 
     @cached_property
     def groups(self) -> dict[str, slice]:
@@ -70,6 +72,7 @@ BACKBONES = {
             size=224,
             width=768,
             is_vit=True,
+            has_outlier_tokens=True,
         ),
         Backbone(
             name="resnet34",

@@ -37,9 +37,7 @@ def trunk_graph(backbone: Backbone, weights: Tensors, precision: Precision) -> M
         if depth in TRUNK_DEPTHS:
             statistics += graph.patch_statistics(graph.final_norm(tokens))
     graph.nodes.append(helper.make_node("Identity", [tokens], ["tokens"]))
-    pixels = helper.make_tensor_value_info(
-        "pixels", TensorProto.UINT8, ["images", backbone.size, backbone.size, 3]
-    )
+    pixels = helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["images", backbone.size, backbone.size, 3])
     return graph.finish("trunk", pixels, statistics, graph.tokens_info)
 
 
@@ -72,6 +70,7 @@ class _Graph:
         self.side = backbone.size // PATCH
         self.weights = {name: tensor.astype(np.float32) for name, tensor in weights.items()}
         self.quantised = precision == "int8"
+        self.has_outlier_tokens = backbone.has_outlier_tokens
         self.dtype = np.dtype(np.float16 if precision == "fp16" else np.float32)
         self.onnx_type = helper.np_dtype_to_tensor_dtype(self.dtype)
         self.tokens_info = helper.make_tensor_value_info(
@@ -120,7 +119,7 @@ class _Graph:
         attended = self.add("Attention", *parts, q_num_heads=heads, kv_num_heads=heads)
         x = self.add("Add", x, self._linear(attended, f"{name}.attn.proj", gain=f"{name}.ls1.gamma"))
         hidden = self.add("Gelu", self._linear(self._norm(x, f"{name}.norm2"), f"{name}.mlp.fc1"))
-        return self.add("Add", x, self._linear(hidden, f"{name}.mlp.fc2", gain=f"{name}.ls2.gamma"))
+        return self.add("Add", x, self._linear(hidden, f"{name}.mlp.fc2", f"{name}.ls2.gamma", self.has_outlier_tokens))
 
     def final_norm(self, tokens: str) -> str:
         return self._norm(tokens, "norm")
@@ -137,21 +136,26 @@ class _Graph:
         gain, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         return self.add("LayerNormalization", x, gain, bias, epsilon=1e-6)
 
-    def _linear(self, x: str, name: str, gain: str | None = None) -> str:
+    def _linear(self, x: str, name: str, gain: str | None = None, scale_by_token: bool = False) -> str:
         matrix, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         if gain:
             matrix, bias = matrix * self.weights[gain][:, None], bias * self.weights[gain]
         if not self.quantised:
             return self.add("Add", self.add("MatMul", x, matrix.T), bias)
         integers, scales = _quantise(matrix)
-        return self.add("DynamicQuantizeMatMul", x, integers.T, scales, "", bias, domain="com.microsoft")
+        if not scale_by_token:
+            return self.add("DynamicQuantizeMatMul", x, integers.T, scales, "", bias, domain="com.microsoft")
+        # The operator takes one scale for all tokens, so an outlier would round the others to nothing.
+        peak = self.add("Max", self.add("ReduceMax", x, np.array([2])), np.array(1.0))
+        product = self.add(
+            "DynamicQuantizeMatMul", self.add("Div", x, peak), integers.T, scales, domain="com.microsoft"
+        )
+        return self.add("Add", self.add("Mul", product, peak), bias)
 
     def finish(self, name: str, source: Any, statistics: Sequence[str], *outputs: Any) -> ModelProto:
         joined = self.add("Concat", *statistics, axis=1)
         self.nodes.append(helper.make_node("Cast", [joined], ["pooled"], to=TensorProto.FLOAT))
-        pooled = helper.make_tensor_value_info(
-            "pooled", TensorProto.FLOAT, ["images", len(statistics) * self.width]
-        )
+        pooled = helper.make_tensor_value_info("pooled", TensorProto.FLOAT, ["images", len(statistics) * self.width])
         return helper.make_model(
             helper.make_graph(self.nodes, name, [source], [pooled, *outputs], self.constants),
             opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)],

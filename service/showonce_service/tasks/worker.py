@@ -93,10 +93,7 @@ class _Attempt:
             with suppress(_Lost):
                 await self._update(_requeue)
             raise
-        except (
-            Outdated,
-            FileMissing,
-        ):  # a rollback, or a forgotten exemplar, pulled the ground away
+        except (Outdated, FileMissing) as error:  # a rollback, or a forgotten exemplar, pulled the ground away
             await self._update(partial(_requeue, fault=str(error) or "The session kept changing."))
         except Unavailable:
             raise  # it may even have been applied: the heartbeat lapses, and the next attempt finds out
