@@ -196,6 +196,7 @@ def _save(file: Path, force: bool, download: Callable[[], bytes]) -> None:
     """Whole or not at all, so that a full disk does not cost the previous backup."""
     if file.exists() and not (force and file.is_file()):
         sys.exit(printable(f"showonce: {file} exists. Name another file, or add --force to replace a file."))
+    file.parent.stat()  # a missing folder is named as such, and before the download
     data = download()
     unfinished = file.with_name(f".{file.name}.part")
     try:

@@ -189,8 +189,7 @@ def _watch(client: "Client", session: str, task: str) -> bool:
         return False
     say(f"Task {task} is done. {ended.detail or ''}".strip())
     if ended.held_out:
-        say(
-            f"Accuracy on {count(ended.held_out, 'held-out image')}: "
-            f"{percent(ended.accuracy_before)} before, {percent(ended.accuracy_after)} after."
-        )
+        after = "" if ended.accuracy_after is None else f", {percent(ended.accuracy_after)} tuned"
+        images = count(ended.held_out, "held-out image")
+        say(f"Accuracy on {images}: {percent(ended.accuracy_before)} without tuning{after}.")
     return True
