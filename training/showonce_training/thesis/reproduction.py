@@ -1,0 +1,170 @@
+"""The tables of chapter 5. Each model and each row is kept in a folder, so that a run can be resumed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from safetensors.numpy import load_file, save_file
+
+from showonce_models.arrays import Floats
+from showonce_models.backbones import Device
+from showonce_models.catalog import find_models
+from showonce_models.thesis import ThesisLearner
+
+from ..evaluation.episodes import DRIFT_SUBCLASSES, STREAM_STEPS, CannotEvaluate, Streams, streams, subset
+from ..evaluation.report import Report, Table
+from ..image_sets import ImageSet
+from .base_model import CLASSES, HIDDEN_UNITS
+from .baselines import Baseline
+from .batches import Images, read_splits
+from .feeds import feed_table
+from .recipes import METHODS, Recipe, usual_recipe
+from .scoring import Incremental, accuracies, mapped, on_seen, served
+from .training import console, train
+
+Contender: TypeAlias = Baseline | Recipe | ThesisLearner
+
+EPOCH_EPISODES = 64  # of the validation classes, on which the baselines' epochs are chosen
+FEED_EPISODES = {2: 128, 4: 64, 20: 16}  # by classes
+STEPS = [str(step + 1) for step in range(STREAM_STEPS)]
+CIFAR_CLASSES = (  # table 5.1
+    ("bicycle", "pickup_truck", "motorcycle", "bus"),
+    ("boy", "woman", "man", "girl"),
+    ("bear", "wolf", "tiger", "lion"),
+    ("bottle", "plate", "cup", "can"),
+)
+CIFAR_IMAGES = 40  # a subclass; those that an episode does not teach are its queries
+
+BASELINES = {"training": Baseline(keeps_images=True), "fine-tuning": Baseline()}
+GLUE = {"fine-tuning + GLUE": Baseline(glue=True), "fine-tuning + GLUE + freeze": Baseline(glue=True, freeze=True)}
+LONG = replace(usual_recipe("linear", "3.1"), steps=STREAM_STEPS, batch=8, episodes=512)
+DRIFTING = replace(LONG, drift=True)
+UNTRAINED = {model: replace(usual_recipe(model, "1.1"), rate=0, updates=0) for model in ("open", "linear")}
+
+
+class Trial(NamedTuple):
+    name: str
+    images: Images
+    episodes: Streams
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    data: Path
+    folder: Path
+    episodes: int
+    device: Device
+    cache: Path
+
+    def steady(self) -> Report:
+        """Tables A.2 to A.7."""
+        methods = {method: usual_recipe("linear", method) for method in METHODS}
+        methods |= {"3.1, k = 20": LONG, "untrained": UNTRAINED["linear"]}
+        return self._report(self._trial("Steady", 1), {**self._shipped, **BASELINES, **methods})
+
+    def drift(self) -> Report:
+        """Tables A.8, A.9, A.12 and A.13."""
+        contenders = {**self._shipped, **BASELINES, "3.1": DRIFTING, **GLUE}
+        return self._report(self._trial("Drift", DRIFT_SUBCLASSES), contenders)
+
+    def cifar(self) -> Report:
+        """Tables A.14 and A.15, over many draws of the images."""
+        return self._report(self._cifar_trial(), {"shipped": self._learner, **BASELINES, "3.1": DRIFTING})
+
+    def two_layer(self) -> Report:
+        """Tables A.16 and A.17."""
+        baselines = {name: replace(baseline, hidden_units=HIDDEN_UNITS) for name, baseline in BASELINES.items()}
+        methods = {method: usual_recipe("two-layer", method) for method in ("1.1", "1.2", "3.2")}
+        contenders = {"3.1, ordered": usual_recipe("ordered", "3.1"), **baselines, **methods}
+        return self._report(self._trial("Two-layer", 1), contenders)
+
+    def feeds(self) -> Report:
+        test = self._splits["test"]
+        return Report([feed_table(self._learner, test, classes, n) for classes, n in FEED_EPISODES.items()])
+
+    @cached_property
+    def _splits(self) -> dict[str, Images]:
+        names = ("train", "val", "test")
+        images = ImageSet.read(self.data / "mini-imagenet.parquet")
+        return dict(zip(names, read_splits(images, self.device, self.cache, *names), strict=True))
+
+    @cached_property
+    def _learner(self) -> ThesisLearner:
+        return ThesisLearner.load(find_models()["thesis"])
+
+    @property
+    def _shipped(self) -> dict[str, Contender]:
+        return {"shipped": self._learner, "shipped, untrained": UNTRAINED["open"]}
+
+    def _trial(self, name: str, subclasses: int) -> Trial:
+        test = self._splits["test"]
+        return Trial(name, test, streams(test.labels, self.episodes, subclasses=subclasses))
+
+    def _cifar_trial(self) -> Trial:
+        cifar = ImageSet.read(self.data / "cifar100.parquet").only("train")
+        rows = [np.flatnonzero(cifar.labels == label)[:CIFAR_IMAGES] for label in np.ravel(CIFAR_CLASSES)]
+        if min(map(len, rows)) < CIFAR_IMAGES:
+            raise CannotEvaluate(f"{cifar.name} needs {CIFAR_IMAGES} training images of each of {CIFAR_CLASSES}.")
+        (images,) = read_splits(subset(cifar, np.concatenate(rows)), self.device, self.cache, "train")
+        places = np.arange(len(images.labels)).reshape(CLASSES, DRIFT_SUBCLASSES, CIFAR_IMAGES)
+        drawn = np.random.default_rng(0).permuted(np.stack([places] * self.episodes), axis=-1)
+        taught, asked = np.split(drawn, [STREAM_STEPS // DRIFT_SUBCLASSES], axis=-1)
+        return Trial("CIFAR", images, Streams(taught.reshape(self.episodes, CLASSES, -1).mT, asked))
+
+    def _report(self, trial: Trial, contenders: Mapping[str, Contender]) -> Report:
+        results = {name: self._measure(trial, contender) for name, contender in contenders.items()}
+        curves = [Table(f"{trial.name}: accuracy", STEPS, {name: on_seen(r) for name, r in results.items()})]
+        if trial.episodes.asked.shape[2] > 1:
+            first = {name: result[..., 0] for name, result in results.items()}
+            curves.append(Table(f"{trial.name}: accuracy on the first subclasses", STEPS, first))
+        tables = [curve.summary(["1", "5", "10", "20"]) for curve in curves]
+        return Report([*tables, tables[0].against("fine-tuning")], curves, logarithmic=False)
+
+    def _measure(self, trial: Trial, contender: Contender) -> Floats:
+        def measure() -> Floats:
+            learn = self._prepare(contender, subclasses=trial.episodes.asked.shape[2])
+            torch.manual_seed(0)
+            return accuracies(learn, trial.images.features, trial.episodes)
+
+        key = contender.fingerprint if isinstance(contender, ThesisLearner) else contender
+        return self._kept(f"{trial.name}, {self.episodes} episodes of {key}", measure)
+
+    def _prepare(self, contender: Contender, subclasses: int) -> Incremental:
+        if isinstance(contender, ThesisLearner):
+            return partial(served, contender)
+        training, validation = self._splits["train"], self._splits["val"]
+        if isinstance(contender, Recipe):
+            name = f"{contender.model}-{contender.method}-{_digest(contender.course())}.checkpoint"
+            return partial(mapped, train(contender, training, validation, self.folder / name))
+        episodes = streams(validation.labels, EPOCH_EPISODES, subclasses=subclasses)
+        choose = partial(contender.choose_epochs, validation.features, episodes)
+        epochs = self._kept(f"Epochs with {subclasses} subclasses of {contender}", choose).astype(int).tolist()
+        console.print(f"Epochs a shot: {epochs}")
+        return partial(contender.learn, epochs)
+
+    def _kept(self, what: str, compute: Callable[[], Floats]) -> Floats:
+        file = self.folder / f"{_digest(what)}.result"
+        if not file.exists():
+            console.print(what)
+            draft = file.with_suffix(".unfinished")
+            save_file({"result": compute()}, draft, {"what": what})
+            draft.replace(file)
+        return load_file(file)["result"]
+
+
+TABLES = {
+    "steady": Reproduction.steady,
+    "drift": Reproduction.drift,
+    "two-layer": Reproduction.two_layer,
+    "cifar": Reproduction.cifar,
+    "feeds": Reproduction.feeds,
+}
+
+
+def _digest(thing: object) -> str:
+    return sha256(str(thing).encode()).hexdigest()[:12]
