@@ -12,7 +12,8 @@ export let canTeach;
 let key = sessionStorage.getItem(KEY_ITEM) ?? localStorage.getItem(KEY_ITEM);
 let keyQuestion;
 
-export class ApiError extends Error {
+/** A failure with words for the user: an RFC 9457 problem from the server, or one of the page's own. */
+export class Problem extends Error {
   constructor({ detail, code, items = [] }) {
     super(sentence(detail));
     this.code = code;
@@ -51,7 +52,7 @@ export async function send(method, path, body) {
     } else if ((!response || response.status === 503) && retries-- > 0) {
       await pause(1000 * (Number(response?.headers.get("Retry-After")) || 1));
     } else {
-      throw new ApiError(await problemOf(response));
+      throw new Problem(await problemOf(response));
     }
   }
 }
@@ -81,8 +82,7 @@ async function askForKey() {
     extra: element("label", { className: "row" }, remember, "Remember it on this device"),
     action: "Continue",
   });
-  if (typed === null)
-    throw new ApiError({ detail: "This server needs a key. Reload the page to enter one." });
+  if (typed === null) throw new Problem({ detail: "This server needs a key. Reload the page to enter one." });
   key = typed.trim();
   sessionStorage.removeItem(KEY_ITEM);
   (remember.checked ? localStorage : sessionStorage).setItem(KEY_ITEM, key);

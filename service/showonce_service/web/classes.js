@@ -5,8 +5,8 @@ import { call } from "./api.js";
 import { cameraAllowed, cameraIsOn, watchCamera } from "./camera.js";
 import { ask } from "./dialogs.js";
 import { byId, count, element, naturally, quote, setChildren, setText } from "./dom.js";
-import { acceptDrops, pick } from "./files.js";
-import { cleanLabel, paint, passColour } from "./labels.js";
+import { acceptDrops, hasFolders, pick } from "./files.js";
+import { cleanLabel, freeColour, paint, passColour } from "./labels.js";
 import { teachAs, teachFinds } from "./lesson.js";
 import { say, warn } from "./notices.js";
 import { recordWhileHeld } from "./recording.js";
@@ -40,7 +40,10 @@ class Card {
     this.part("merge").onclick = () => this.#merge();
     this.part("delete").onclick = () => this.#delete();
     recordWhileHeld(this.part("record"), () => this.#settledLabel());
-    acceptDrops(this.node, (finds) => this.teach(finds));
+    // A folder's own name is a better label than a card's that nobody chose.
+    acceptDrops(this.node, (finds) =>
+      this.origin === "suggestion" && hasFolders(finds) ? teachFinds(finds) : this.teach(finds),
+    );
     cards.add(this);
     byId("classes").append(this.node);
   }
@@ -70,6 +73,7 @@ class Card {
   remove() {
     if (this.node.contains(document.activeElement)) byId("add-class").focus({ preventScroll: true });
     cards.delete(this);
+    freeColour(this.label);
     this.node.remove();
   }
 

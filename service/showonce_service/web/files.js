@@ -1,9 +1,12 @@
 // Gets files from pickers and drops, and labels them by folder. A *find* is `{ file, path: [folder, …, name] }`.
 
+import { Problem } from "./api.js";
 import { element } from "./dom.js";
 import { cleanLabel } from "./labels.js";
 
-const JUNK = /^(\..*|__MACOSX|@eaDir|Thumbs\.db|desktop\.ini)$/i;
+// As in the client's folders.py.
+const JUNK = /^(\..*|__MACOSX|(eh)?thumbs\.db|desktop\.ini|Icon\r|@eaDir|\$RECYCLE\.BIN)$/i;
+const SPLIT = /^(train|test|val|valid|validation)$/i;
 
 /** Opens the browser's picker. `options` are properties of a file input. */
 export function pick(options) {
@@ -53,6 +56,8 @@ async function childrenOf(reader) {
   return some.length ? [...some, ...(await childrenOf(reader))] : [];
 }
 
+export const hasFolders = (finds) => finds.some(({ path }) => path.length > 1);
+
 /** An *example* is `{ file, name, label }`. */
 export const exampleOf = ({ file, path }, label) => ({ file, name: path.join("/"), label });
 
@@ -60,6 +65,10 @@ export const exampleOf = ({ file, path }, label) => ({ file, name: path.join("/"
 export function labelByFolder(finds) {
   let depth = 0;
   while (isWrapper(finds, depth)) depth += 1;
+  const filed = finds.filter(({ path }) => path.length > depth + 1);
+  if (filed.length && filed.every(({ path }) => SPLIT.test(path[depth]) && path.length > depth + 2)) {
+    throw new Problem({ detail: "Folders such as “train” and “test” are not classes. Choose one of them." });
+  }
   return finds.map((find) =>
     exampleOf(find, find.path.length > depth + 1 ? cleanLabel(find.path[depth]) : null),
   );

@@ -4,20 +4,27 @@ import { ask } from "./dialogs.js";
 import { element } from "./dom.js";
 import { counts } from "./session.js";
 
-const FIRST_HUE = 275;
-const GOLDEN_ANGLE = 137.5; // keeps any number of hues well apart
+const HUES = [275, 55, 170, 355, 230, 135, 315, 25];
 const hues = new Map();
 
 /** The server's spelling. macOS, for one, hands over folder names with their accents decomposed. */
 export const cleanLabel = (text) => text.normalize("NFC").trim();
 
 export function paint(node, label) {
-  if (!hues.has(label)) hues.set(label, FIRST_HUE + GOLDEN_ANGLE * hues.size);
+  if (!hues.has(label)) {
+    const taken = new Set(hues.values());
+    hues.set(label, HUES.find((hue) => !taken.has(hue)) ?? HUES[hues.size % HUES.length]);
+  }
   node.style.setProperty("--hue", hues.get(label));
   return node;
 }
 
-export const passColour = (from, to) => hues.set(to, hues.get(from));
+export const freeColour = (label) => hues.delete(label);
+
+export function passColour(from, to) {
+  if (hues.has(from)) hues.set(to, hues.get(from));
+  freeColour(from);
+}
 
 export async function askForLabel(title) {
   const options = [...counts.keys()].map((value) => element("option", { value }));

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { button, count, quote } from "./dom.js";
-import { exampleOf, labelByFolder } from "./files.js";
+import { exampleOf, hasFolders, labelByFolder } from "./files.js";
 import { askForLabel } from "./labels.js";
 import { say, warn, withProgress } from "./notices.js";
 import { addNote, noteSkipped } from "./review.js";
@@ -113,7 +113,7 @@ export const teachAs = (finds, label) => teach(finds.map((find) => exampleOf(fin
 
 /** Folders name their classes. For files alone, it asks. */
 export async function teachFinds(finds) {
-  if (!finds.length || finds.some(({ path }) => path.length > 1)) return teach(labelByFolder(finds));
+  if (!finds.length || hasFolders(finds)) return teach(labelByFolder(finds));
   const label = await askForLabel(
     finds.length === 1 ? "What is this?" : `What are these ${finds.length} images?`,
   );

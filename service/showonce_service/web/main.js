@@ -1,17 +1,20 @@
 // The address decides what is shown: `?session=ID` is that session's workspace, and anything else the list.
 // Moving between them loads the page anew, so no module ever deals with more than one session.
 
-import { ApiError, canTeach, connect, forgetKey, info } from "./api.js";
+import { Problem, canTeach, connect, forgetKey, info } from "./api.js";
 import { byId } from "./dom.js";
 import { warn } from "./notices.js";
 import { loadSession, sessionId } from "./session.js";
 import { deleteThumbnails } from "./thumbnails.js";
 
-// Handlers let their errors rise to here. Anything but an ApiError is a bug, and reaches the console too.
+// Handlers let their errors rise to here. Anything but a Problem is a bug, and reaches the console too.
 addEventListener("unhandledrejection", (event) => {
   warn(event.reason.message);
-  if (event.reason instanceof ApiError) event.preventDefault();
+  if (event.reason instanceof Problem) event.preventDefault();
 });
+
+// The Back button would otherwise show the sessions as they were.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 async function start() {
   await connect();

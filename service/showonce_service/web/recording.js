@@ -24,7 +24,7 @@ export function recordWhileHeld(control, currentLabel) {
         const file = await captureFrame();
         const example = { file, name: file.name, label: await currentLabel() };
         await Promise.all([lesson.add([example]), pause(MILLISECONDS_A_FRAME)]);
-      } while (held && cameraIsOn());
+      } while (held && cameraIsOn() && control.isConnected);
     } finally {
       recording = false;
       control.classList.remove("recording");

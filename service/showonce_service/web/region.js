@@ -1,7 +1,8 @@
 // The part of the frame that the session looks at. Dragging on the picture fills in the form's four fields.
+// Each change is saved at once: one that was left unsaved could not be made good after the first image.
 
 import { byId } from "./dom.js";
-import { say } from "./notices.js";
+import { say, warn } from "./notices.js";
 import { configure, counts, session, watchSession } from "./session.js";
 
 const WHOLE_FRAME = { left: 0, top: 0, right: 1, bottom: 1 };
@@ -19,7 +20,7 @@ function setOpen(open) {
   if (form.contains(document.activeElement)) toggle.focus();
   form.hidden = !open;
   toggle.ariaExpanded = String(open);
-  fillForm(session.region ?? WHOLE_FRAME);
+  if (open) fillForm(session.region ?? WHOLE_FRAME);
   render();
 }
 
@@ -37,10 +38,14 @@ function render() {
 }
 
 async function save(region) {
+  if (region && (region.right <= region.left || region.bottom <= region.top)) {
+    return warn("Not saved: right must be more than left, and bottom more than top.");
+  }
   await configure({ region });
-  setOpen(false);
   say(region ? "Saved the region." : "The whole frame is used.");
 }
+
+const saveTyped = () => form.reportValidity() && save(typedRegion());
 
 function pointOf({ clientX, clientY }) {
   const { left, top, width, height } = frame.getBoundingClientRect();
@@ -60,14 +65,19 @@ frame.onpointerdown = (press) => {
       bottom: Math.max(y0, y1),
     });
     render();
+    frame.onpointerup = saveTyped; // a click alone changes nothing
   };
 };
-frame.onpointerup = frame.onpointercancel = () => (frame.onpointermove = null);
+frame.onlostpointercapture = () => (frame.onpointermove = frame.onpointerup = null);
 toggle.onclick = () => setOpen(form.hidden);
 form.oninput = render;
+form.onchange = saveTyped;
 form.onsubmit = (event) => {
   event.preventDefault();
-  save(typedRegion());
+  setOpen(false);
 };
-byId("whole-frame").onclick = () => save(null);
+byId("whole-frame").onclick = async () => {
+  await save(null);
+  setOpen(false);
+};
 watchSession(render);

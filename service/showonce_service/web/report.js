@@ -62,7 +62,7 @@ function matrix(labels, confusion, classCount) {
   const takenFor = new Map(
     Object.entries(confusion).map(([label, row]) => [label, new Map(Object.entries(row))]),
   );
-  const heading = (label, scope) => element("th", { scope, title: label }, label);
+  const heading = (label, scope) => element("th", { scope, title: label }, element("span", {}, label));
   const row = (taught) => {
     const images = takenFor.get(taught) ?? new Map();
     const total = [...images.values()].reduce((sum, number) => sum + number, 0);
@@ -78,7 +78,7 @@ function matrix(labels, confusion, classCount) {
   const columns = labels.map((label) => heading(label, "col"));
   return element(
     "table",
-    {},
+    { className: labels.length > 4 ? "crowded" : "" },
     element(
       "caption",
       { className: "hint" },

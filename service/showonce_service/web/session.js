@@ -29,4 +29,11 @@ export function adopt(latest) {
 }
 
 export const loadSession = async () => adopt(await call("GET", sessionPath));
-export const configure = async (settings) => adopt(await call("PUT", sessionPath, settings));
+
+let configuring;
+
+/** Settings go one after another, so that the last one chosen is the one that stays. */
+export function configure(settings) {
+  const put = async () => adopt(await call("PUT", sessionPath, settings));
+  return (configuring = Promise.allSettled([configuring]).then(put));
+}

@@ -53,7 +53,7 @@ async function submit(examples, progress) {
   try {
     await upload(examples, { send, skip: noteSkipped, progress });
     if (!task || progress.stopped) return say("No task was started.");
-    await call("POST", `${tasksPath}/${task.id}/start`);
+    tasks.push(await call("POST", `${tasksPath}/${task.id}/start`)); // it may end before the first poll
     started = true;
     const skipped = examples.length - task.images;
     say(
@@ -149,7 +149,10 @@ function describe(task) {
     task.accuracy_after !== null &&
     `on ${count(task.held_out, "image")} held out, ${percent(task.accuracy_before)} were right before tuning ` +
       `and ${percent(task.accuracy_after)} after`;
-  return [left, task.detail || gain, task.images_kept].filter(Boolean).map(sentence).join(" ");
+  return [left, task.detail, gain, `Images kept: ${task.images_kept}`]
+    .filter(Boolean)
+    .map(sentence)
+    .join(" ");
 }
 
 if (model.can_run_tasks) {

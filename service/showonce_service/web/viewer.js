@@ -1,10 +1,11 @@
 // Shows the camera or one image, and keeps asking the server what it is.
 
 import { clearAnswer, showAnswer, showInstead } from "./answer.js";
-import { ApiError, call, canTeach } from "./api.js";
+import { Problem, call, canTeach } from "./api.js";
 import { cameraAllowed, cameraIsOn, captureFrame, startCamera, stopCamera, watchCamera } from "./camera.js";
 import { byId, pause, setText } from "./dom.js";
 import { acceptDrops, pick } from "./files.js";
+import { say } from "./notices.js";
 import { counts, loadSession, session, sessionId, watchSession } from "./session.js";
 import { drawWhy } from "./why.js";
 
@@ -22,8 +23,9 @@ const isLive = () => !view.file && cameraIsOn();
 
 export const goLive = () => isLive() || show(null);
 
-export function tryFinds([find]) {
+export function tryFinds([find, ...others]) {
   if (!find) return;
+  if (others.length) say(`One image is tried at a time. This is ${find.file.name}.`);
   stopCamera();
   show(find.file);
 }
@@ -90,7 +92,7 @@ async function answer(asked) {
     if (canTeach && version > session.version) await loadSession(); // someone else is teaching too
     return true;
   } catch (error) {
-    if (!(error instanceof ApiError)) throw error;
+    if (!(error instanceof Problem)) throw error;
     if (asked === view) showInstead("No answer", error.message, null);
     return false;
   } finally {

@@ -11,6 +11,6 @@ export function drawWhy(grid) {
   canvas.hidden = !grid;
   if (!grid) return;
   Object.assign(canvas, { width: grid[0].length, height: grid.length });
-  const pixels = grid.flat().flatMap((weight) => [...SHADE, 255 * DARKEST * (1 - weight)]);
+  const pixels = grid.flat().flatMap((weight) => [...SHADE, 255 * DARKEST * (1 - weight) ** 2]);
   canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(pixels), canvas.width), 0, 0);
 }
