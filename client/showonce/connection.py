@@ -91,9 +91,7 @@ class Connection(ABC):
         except ValidationError:
             moved = f", pointing to {response.headers['Location']}" if response.has_redirect_location else ""
             kind = ERROR_BY_STATUS.get(response.status_code, ShowonceError)
-            raise kind(
-                f"{self.url} answered {response.status_code} {response.reason_phrase}{moved}."
-            ) from None
+            raise kind(f"{self.url} answered {response.status_code} {response.reason_phrase}{moved}.") from None
         raise ShowonceError.from_problem(problem)
 
 

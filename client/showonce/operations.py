@@ -11,6 +11,7 @@ from . import merging
 from .connection import Connection
 from .errors import InvalidRequest, ShowonceError
 from .schemas import (
+    MAX_EXPLAINED_IMAGES,
     Classified,
     Copy,
     DeleteClass,
@@ -39,7 +40,6 @@ from .validation import checked, issued_id, session_id
 
 T = TypeVar("T")
 
-MAX_EXPLAINED_IMAGES = 8
 FINISHED = ("done", "failed", "cancelled")
 EARLIER_PARTS_STAND = "The requests before it succeeded."
 
@@ -70,15 +70,11 @@ class Operations:
         )
         return merging.learned(answers, parts)
 
-    async def classify(
-        self, session: str, images: Images, *, top: int = 5, explain: bool = False
-    ) -> Classified:
+    async def classify(self, session: str, images: Images, *, top: int = 5, explain: bool = False) -> Classified:
         """One prediction an image, in the order given. `explain` adds a map of what spoke for the label."""
         query: dict[str, Any] = {"session": session_id(session), "top": top, "explain": explain}
         uploads = await self._connection.run(lambda: as_uploads(images))
-        parts = await self._split(
-            [upload.size for upload in uploads], MAX_EXPLAINED_IMAGES if explain else None
-        )
+        parts = await self._split([upload.size for upload in uploads], MAX_EXPLAINED_IMAGES if explain else None)
         return merging.classified(
             await _in_parts(parts, lambda part: self._post(Classified, "/classify", uploads[part], **query))
         )
@@ -88,23 +84,17 @@ class Operations:
         path = _session_path(session) + "/forget"
         uploads = await self._connection.run(lambda: as_uploads(images))
         parts = await self._split([upload.size for upload in uploads])
-        return merging.forgotten(
-            await _in_parts(parts, lambda part: self._post(Forgotten, path, uploads[part]))
-        )
+        return merging.forgotten(await _in_parts(parts, lambda part: self._post(Forgotten, path, uploads[part])))
 
     async def forget_receipts(self, session: str, receipts: Iterable[str | None] | None) -> Forgotten:
         """Forgets exactly, and without the images. Takes `Learned.receipts` as it is."""
         path = _session_path(session) + "/forget"
-        given = (
-            [receipts] if isinstance(receipts, str) else [receipt for receipt in receipts or () if receipt]
-        )
+        given = [receipts] if isinstance(receipts, str) else [receipt for receipt in receipts or () if receipt]
         if not given:
             raise InvalidRequest("No receipts were given. `learn` returns them with `receipts=True`.")
         parts = await self._split([len(receipt) for receipt in given])
         return merging.forgotten(
-            await _in_parts(
-                parts, lambda part: self._call(Forgotten, "POST", path, json={"receipts": given[part]})
-            )
+            await _in_parts(parts, lambda part: self._call(Forgotten, "POST", path, json={"receipts": given[part]}))
         )
 
     async def sessions(self) -> list[Session]:
@@ -121,9 +111,7 @@ class Operations:
 
     async def configure(self, session: str, **settings: Unpack[Settings]) -> Session:
         """Changes only the settings given. Creates the session if need be. `region=None` is no region."""
-        return await self._call(
-            Session, "PUT", _session_path(session), json=_body(SessionSettings, **settings)
-        )
+        return await self._call(Session, "PUT", _session_path(session), json=_body(SessionSettings, **settings))
 
     async def report(self, session: str) -> Report:
         """Accuracy per class, the classes that get confused, and what to teach next."""
@@ -172,9 +160,7 @@ class Operations:
         """
         path = _session_path(session) + "/tasks"
         uploads, each, (first, *rest) = await self._labelled(images, labels)
-        task = await self._post(
-            Task, path, uploads[first], each[first], exemplars=exemplars, start=start and not rest
-        )
+        task = await self._post(Task, path, uploads[first], each[first], exemplars=exemplars, start=start and not rest)
         if not rest:
             return task
         try:
@@ -302,9 +288,7 @@ class Operations:
         leaves: str,
     ) -> Task:
         path = _task_path(session, task) + "/images"
-        answers = await _in_parts(
-            parts, lambda part: self._post(Task, path, uploads[part], labels[part]), leaves
-        )
+        answers = await _in_parts(parts, lambda part: self._post(Task, path, uploads[part], labels[part]), leaves)
         return answers[-1]
 
     async def _edit_classes(self, session: str, edit: str, body: dict[str, Any]) -> Session:

@@ -68,9 +68,7 @@ def one_label_each(labels: Labels, images: int) -> list[str]:
     given = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else list(labels)
     cleaned: list[str] = checked(list[Label], given, "A label")
     if len(cleaned) not in (1, images):
-        raise LabelsMismatch(
-            f"{images} images came with {len(cleaned)} labels. Give one each, or one for all."
-        )
+        raise LabelsMismatch(f"{images} images came with {len(cleaned)} labels. Give one each, or one for all.")
     return cleaned * images if len(cleaned) == 1 else cleaned
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from showonce import schemas
 from showonce.errors import LimitExceeded, SessionEmpty
+from showonce.schemas import MAX_EXPLAINED_IMAGES
 from showonce_models import explanation, proxies
 from showonce_models.arrays import Floats
 from showonce_models.learner import Prediction
@@ -14,8 +15,6 @@ from showonce_models.learner import Prediction
 from ..service import Service
 from ..sessions.reader import View
 from .images import Lens, Upload
-
-MAX_EXPLAINED = 8
 
 
 async def answering_view(service: Service, session_id: str) -> View:
@@ -28,8 +27,8 @@ async def answering_view(service: Service, session_id: str) -> View:
 async def classify(
     service: Service, session_id: str, uploads: Sequence[Upload], top: int, explain: bool
 ) -> schemas.Classified:
-    if explain and len(uploads) > MAX_EXPLAINED:
-        raise LimitExceeded(f"At most {MAX_EXPLAINED} images a request are explained, not {len(uploads)}.")
+    if explain and len(uploads) > MAX_EXPLAINED_IMAGES:
+        raise LimitExceeded(f"At most {MAX_EXPLAINED_IMAGES} images a request are explained, not {len(uploads)}.")
     view = await answering_view(service, session_id)
     lens = await Lens.of(service, session_id, view.profile, view.learner)
     prediction = await asyncio.to_thread(_predict, view, await lens.pooled(uploads))

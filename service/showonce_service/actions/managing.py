@@ -45,6 +45,8 @@ async def configure(
         basis, birth = await existing_or_new(service, session_id, caller, wanted.model)
         model = basis.model if wanted.model is None else wanted.model
         region = wanted.region if "region" in wanted.model_fields_set else basis.region
+        if region == schemas.Region(left=0, top=0, right=1, bottom=1):
+            region = None
         fresh = None
         if (model, region) != (basis.model, basis.region):
             if await service.ledgers.has_unfinished(basis.epoch):

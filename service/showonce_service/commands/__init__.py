@@ -11,5 +11,9 @@ from .groups import app
 def main() -> None:
     try:
         app(prog_name="showonce")
-    except (ModelError, OSError) as error:
+    except Exception as error:
+        from showonce.errors import ShowonceError  # only now, since it brings pydantic
+
+        if not isinstance(error, (ShowonceError, ModelError, OSError)):
+            raise
         sys.exit(f"showonce: {error}")

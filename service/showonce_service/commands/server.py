@@ -2,8 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -23,8 +21,7 @@ ModelsDir = Annotated[Path | None, typer.Option(help="A folder of your own model
 WeightsDir = Annotated[Path | None, typer.Option(help="Read extractor weights from here and not from Hugging Face.")]
 
 
-@contextmanager
-def _settings(**options: object) -> Iterator["Settings"]:
+def _settings(**options: object) -> "Settings":
     """Options go into the environment, where they outrank what is there and where child processes find them."""
     os.environ.update({f"SHOWONCE_{name.upper()}": str(value) for name, value in options.items() if value is not None})
     # The cores are shared out among images. BLAS threads on top of that would only spin and get in the way.
@@ -32,19 +29,13 @@ def _settings(**options: object) -> Iterator["Settings"]:
 
     from pydantic import ValidationError
 
-    from showonce.errors import ShowonceError
-
     from ..settings import Settings
 
     try:
-        settings = Settings()
+        return Settings()
     except ValidationError as error:
         fault = error.errors()[0]
         sys.exit(f"showonce: SHOWONCE_{str(fault['loc'][0]).upper()}: {fault['msg']}")
-    try:
-        yield settings
-    except ShowonceError as error:
-        sys.exit(f"showonce: {error}")
 
 
 @app.command()
@@ -59,10 +50,11 @@ def serve(
 ) -> None:
     """Run the server. Each option is also a SHOWONCE_* variable; docs/configuration.md lists them all."""
     folders = {"models_dir": models_dir, "weights_dir": weights_dir}
-    with _settings(host=host, port=port, store=store, device=device, model=model, **folders) as settings:
-        from ..processes import serve
+    settings = _settings(host=host, port=port, store=store, device=device, model=model, **folders)
 
-        serve(settings)
+    from ..processes import serve
+
+    serve(settings)
 
 
 @app.command()
@@ -74,10 +66,11 @@ def worker(
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when no task is left.")] = False,
 ) -> None:
     """Run tasks. On the embedded store, `serve` does this by itself."""
-    with _settings(store=store, device=device, models_dir=models_dir, weights_dir=weights_dir) as settings:
-        from ..processes import run_worker
+    settings = _settings(store=store, device=device, models_dir=models_dir, weights_dir=weights_dir)
 
-        run_worker(settings, until_idle)
+    from ..processes import run_worker
+
+    run_worker(settings, until_idle)
 
 
 @app.command()
@@ -87,15 +80,16 @@ def export(
     weights_dir: WeightsDir = None,
 ) -> None:
     """Export models' extractors to ONNX and check them against torch. `serve` does this on first use."""
-    with _settings(models_dir=models_dir, weights_dir=weights_dir) as settings:
-        import asyncio
+    settings = _settings(models_dir=models_dir, weights_dir=weights_dir)
 
-        from showonce_models.exports import Export
-        from showonce_training.export import export_extractor
+    import asyncio
 
-        from ..models import Models
+    from showonce_models.exports import Export
+    from showonce_training.export import export_extractor
 
-        for model in models or [settings.model]:
-            target = Export(asyncio.run(Models(settings).learner(model)).backbone, settings.cache_dir)
-            export_extractor(target, settings.weights_dir)
-            print(f"{model}: {target.folder}")
+    from ..models import Models
+
+    for model in models or [settings.model]:
+        target = Export(asyncio.run(Models(settings).learner(model)).backbone, settings.cache_dir)
+        export_extractor(target, settings.weights_dir)
+        print(f"{model}: {target.folder}")

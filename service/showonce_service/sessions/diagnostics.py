@@ -14,7 +14,7 @@ from .records import Notes, Profile
 
 RECENT = 50  # scores kept a class
 FEWEST_SCORES = 5
-SUSPECT_CONFIDENCE = 0.8
+SUSPECT_CONFIDENCE = 0.9
 GOOD_ACCURACY = 0.9
 
 

@@ -1,0 +1,169 @@
+"""PODNet tasks through a running server. One session is really tuned, and several tests look at copies of it."""
+
+import os
+import signal
+
+import pytest
+
+from calls import (
+    accuracy,
+    await_task,
+    classify,
+    forget,
+    form,
+    learn,
+    ok,
+    probabilities,
+    problem,
+    start_task,
+    unlabelled,
+)
+from photos import photos, sample
+from servers import Server, Showonce, wait_for
+
+
+def cartons(start, stop, split):
+    """Products that the frozen extractor can hardly tell apart."""
+    groups = photos("grocery", split)
+    labels = [label for label in groups if label.startswith(("Arla", "Garant"))]
+    return [(image, label) for label in labels[:10] for image in groups[label][start:stop]]
+
+
+def files_of(server):
+    return [path for path in (server.folder / "data" / "files").rglob("*") if path.is_file()]
+
+
+def images_kept(server):
+    return sum(path.read_bytes().startswith(b"\x89PNG") for path in files_of(server))
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("tuned")).start()
+    http, lesson = server.http, cartons(0, 20, "train")
+    try:
+        task = start_task(http, "shelf", lesson[::2], start=False, exemplars=4)
+        ok(http.post(f"/sessions/shelf/tasks/{task['id']}/images", **form(lesson[1::2])))
+        ok(http.post(f"/sessions/shelf/tasks/{task['id']}/start"), 202)
+        path = f"/sessions/shelf/tasks/{task['id']}"
+        server.running = wait_for(lambda: (record := ok(http.get(path)))["progress"] > 0.05 and record, 600)
+        server.meanwhile = sample("neu-defects", 0, 3, classes=1)
+        learn(http, "shelf", server.meanwhile)
+        server.answer_meanwhile = classify(http, "shelf", lesson[:1])
+        server.task, server.lesson = await_task(http, task), lesson
+        yield server
+    finally:
+        server.kill()
+
+
+@pytest.fixture
+def copy(tuned, session_id):
+    ok(tuned.http.post("/sessions/shelf/copy", json={"to": session_id}), 201)
+    yield session_id
+    tuned.http.delete(f"/sessions/{session_id}")
+
+
+def test_a_task_beats_learn_and_keeps_what_was_learned_meanwhile(tuned):
+    http, task, asked = tuned.http, tuned.task, cartons(0, 6, "test")
+    assert (tuned.running["state"], tuned.running["seconds_left"] > 0) == ("running", True)
+    assert len(tuned.answer_meanwhile[0]["ranking"]) == 1
+    assert (task["state"], task["tuned"], task["images"]) == ("done", True, len(tuned.lesson)), task
+    assert task["accuracy_after"] > task["accuracy_before"]
+    assert accuracy(http, "shelf", sample("neu-defects", 50, 55, classes=1)) == 1
+    learn(http, "plain", tuned.lesson)
+    assert accuracy(http, "shelf", asked) > accuracy(http, "plain", asked) + 0.05
+    assert classify(http, "shelf", sample("cifar100", 0, 1, classes=1))[0]["unknown"]
+    wait_for(lambda: images_kept(tuned) == 4 * 10, 30)
+
+
+def test_forgetting_and_deleting_remove_exemplars(tuned, copy):
+    http, path, kept = tuned.http, f"/sessions/{copy}", images_kept(tuned)
+    first = [pair for pair in tuned.lesson if pair[1] == tuned.lesson[0][1]]
+    answer = forget(http, copy, first)
+    assert (answer["forgotten"], answer["exact"], images_kept(tuned)) == (len(first), True, kept - 4)
+    ok(http.post(f"{path}/classes/delete", json={"label": tuned.lesson[-1][1]}))
+    assert images_kept(tuned) == kept - 8
+    refusal = problem(http.post(f"{path}/forget", **unlabelled(tuned.meanwhile)), 409, "features_changed")
+    assert "before a task changed" in refusal["detail"]
+    problem(http.post(f"{path}/learn", **form([(tuned.meanwhile[0][0], "other")])), 409, "features_changed")
+    assert learn(http, copy, first[:3])["learned"] == 3
+    ok(http.delete(path), 204)
+    assert images_kept(tuned) == kept // 2
+
+
+def test_podnets_own_heads_answer_where_every_class_has_exemplars(tuned, copy):
+    http, path, asked = tuned.http, f"/sessions/{copy}", cartons(0, 2, "test")
+    problem(http.put(path, json={"head": "classifier"}), 409, "conflict")
+    ok(http.post(f"{path}/classes/delete", json={"label": tuned.meanwhile[0][1]}))
+    own = probabilities(http, copy, asked[:1])
+    for head in ("classifier", "exemplar_means"):
+        ok(http.put(path, json={"head": head}))
+        assert accuracy(http, copy, asked) > 0.5
+        assert probabilities(http, copy, asked[:1]) != own
+    problem(http.post(f"{path}/learn", **form(asked[:1])), 409, "conflict")
+
+
+def test_tuned_blocks_travel_with_an_export(tuned, server, session_id):
+    asked = cartons(0, 1, "test")
+    whole, bare = (tuned.http.get(f"/sessions/shelf/export?exemplars={keep}").content for keep in (True, False))
+    assert len(bare) < len(whole) - 40 * 20_000
+    assert ok(server.http.post(f"/sessions/{session_id}/import", content=whole), 201)["tuned"]
+    assert classify(server.http, session_id, asked) == classify(tuned.http, "shelf", asked)
+
+
+def test_tasks_run_in_order_and_the_latest_rolls_back(tuned, copy):
+    http, path, asked = tuned.http, f"/sessions/{copy}", cartons(0, 1, "test")
+    first = await_task(http, start_task(http, copy, sample("trashnet", 0, 2, classes=1)))
+    assert (first["state"], first["tuned"], "not tuned" in first["detail"]) == ("done", False, True)
+    before, kept = classify(http, copy, asked), images_kept(tuned)
+    ((image, _),) = sample("cifar100", 0, 1, classes=1)
+    second = await_task(http, start_task(http, copy, [(image, "added")]))
+    learn(http, copy, asked[:1])
+    problem(http.post(f"{path}/tasks/{first['id']}/rollback"), 409, "conflict")
+    assert "discard" in problem(http.post(f"{path}/tasks/{second['id']}/rollback"), 409, "conflict")["detail"]
+    assert "added" not in ok(http.post(f"{path}/tasks/{second['id']}/rollback?discard=true"))["classes"]
+    assert (classify(http, copy, asked), images_kept(tuned)) == (before, kept)
+
+    tasks = [start_task(http, copy, [(image, label)]) for label in ("earlier", "later")]
+    assert [await_task(http, task)["state"] for task in tasks] == ["done", "done"]
+    assert {"earlier", "later"} & ok(http.get(path))["classes"].keys() == {"later"}
+
+
+def test_a_failed_or_cancelled_task_leaves_nothing(tuned, copy):
+    http, path = tuned.http, f"/sessions/{copy}"
+    before, files = ok(http.get(path)), files_of(tuned)
+    failed = await_task(http, start_task(http, copy, [(tuned.meanwhile[0][0], "cannot be corrected")]))
+    assert (failed["state"], "before a task changed" in failed["detail"]) == ("failed", True)
+    task = await_task(http, start_task(http, copy, sample("trashnet", 0, 20)), "running")
+    assert ok(http.delete(f"{path}/tasks/{task['id']}"))["state"] == "cancelled"
+    problem(http.post(f"{path}/tasks/{task['id']}/images", **form(tuned.meanwhile)), 409, "conflict")
+    wait_for(lambda: f"task={task['id']} attempt=1 ended" in tuned.log)
+    assert (ok(http.get(path)), set(files_of(tuned))) == (before, set(files))
+
+
+def test_a_task_is_checked_as_a_whole_and_made_once(server, session_id):
+    http, path, images = server.http, f"/sessions/{session_id}/tasks", sample("neu-defects", 0, 1)
+    problem(http.post(path, **form([*images, (b"junk", "a")])), 422, "unreadable_image")
+    problem(http.get(path), 404, "session_not_found")
+    request = {"params": {"start": False}, "headers": {"Idempotency-Key": "k"}, **form(images)}
+    task = ok(http.post(path, **request), 202)
+    assert ok(http.post(path, **request), 202) == task
+    problem(http.post(path, **request | form(images[:1])), 422, "idempotency_key_reused")
+    problem(http.post(f"{path}/{task['id']}/images", **form([(images[0][0], "other")])), 422, "conflicting_labels")
+    problem(http.put(f"/sessions/{session_id}", json={"model": "thesis"}), 409, "conflict")
+    assert ok(http.get(path)) == [task]
+    problem(http.get(f"{path}/nothing"), 404, "task_not_found")
+
+
+def test_a_killed_workers_task_is_run_again(start_server, started, redis):
+    server = start_server(redis.url)
+    images = sample("neu-defects", 0, 40, classes=1)
+    task = start_task(server.http, "s", images, exemplars=0)
+    first = started(Showonce(server.folder, "worker", store=redis.url, task_lease_seconds=2))
+    await_task(server.http, task, "running")
+    os.killpg(first.process.pid, signal.SIGKILL)
+    started(Showonce(server.folder, "worker", store=redis.url, task_lease_seconds=2))
+    assert await_task(server.http, task)["state"] == "done"
+    session = ok(server.http.get("/sessions/s"))
+    assert (list(session["classes"].values()), "attempt=2" in first.log) == ([len(images)], True)
+    wait_for(lambda: images_kept(server) == 0, 30)
