@@ -16,7 +16,6 @@ from .learner import Prediction
 
 HEADS = ("classifier", "exemplar_means")
 PROXIES = 10
-LENGTH = 3.0
 LARGEST_VALUE = float(np.finfo(np.float16).max)
 
 
@@ -25,7 +24,7 @@ def unit(vectors: Any) -> Any:
     return vectors / xp.sqrt(xp.sum(vectors * vectors, axis=-1, keepdims=True) + 1e-24)
 
 
-def local_similarity(embeddings: Any, proxies: Any, length: float = LENGTH) -> Any:
+def local_similarity(embeddings: Any, proxies: Any, length: float = 1.0) -> Any:
     """[images, width] and [classes, proxies, width] → [images, classes], in NumPy or torch.
 
     A proxy's similarity is minus its squared distance to the embedding, both scaled to `length`. A class's
@@ -90,9 +89,7 @@ def check_tail(tail: Tensors, backbone: Backbone) -> None:
     _check("the tuned blocks", tail, shapes, np.float16, backbone)
 
 
-def _check(
-    what: str, tensors: Tensors, shapes: dict[str, tuple[int, ...]], dtype: type, backbone: Backbone
-) -> None:
+def _check(what: str, tensors: Tensors, shapes: dict[str, tuple[int, ...]], dtype: type, backbone: Backbone) -> None:
     if not backbone.is_vit:
         raise DamagedData(f"{backbone.name} takes no tasks, so {what} cannot be its own.")
     for name in sorted(shapes.keys() | tensors.keys()):

@@ -1,4 +1,4 @@
-"""The local similarity classifier: several proxies a class, so that a class can stretch and still be found."""
+"""The local similarity classifier: several proxies a class, so that it can stretch and still be found."""
 
 import numpy as np
 import torch
@@ -6,13 +6,13 @@ from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
 from showonce_models.arrays import Floats
-from showonce_models.proxies import LENGTH, local_similarity, unit
+from showonce_models.proxies import local_similarity, unit
 
 
 class LocalSimilarityClassifier(nn.Module):
-    """Proxies are [classes, proxies, width]. The old are kept apart from the new, so that they can be frozen."""
+    """Proxies are [classes, proxies, width]. Old and new are kept apart, so that the old can be frozen."""
 
-    def __init__(self, old: Tensor, new: Tensor, length: float = LENGTH, scale: float = 1.0) -> None:
+    def __init__(self, old: Tensor, new: Tensor, length: float = 1.0, scale: float = 1.0) -> None:
         super().__init__()
         self.old = nn.Parameter(old.detach().clone())
         self.new = nn.Parameter(new.detach().clone())

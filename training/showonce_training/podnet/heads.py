@@ -16,6 +16,7 @@ from .memory import exemplar_means
 from .tail import OBJECTIVE
 from .training import BALANCING_EPOCHS, Lesson, PodNet
 
+SCALE = 10.0
 BALANCING_RATE = 0.05
 BALANCING_BATCH_SIZE = 128
 
@@ -34,7 +35,7 @@ class Heads:
         old = torch.tensor(np.array([known[c] for c in old_ids], np.float32))
         old = old.reshape(len(old_ids), PROXIES, embeddings.shape[1])
         new = imprint(old, [embeddings[class_ids == c] for c in new_ids], seed)
-        return cls(old_ids + new_ids, LocalSimilarityClassifier(old, new))
+        return cls(old_ids + new_ids, LocalSimilarityClassifier(old, new, scale=SCALE))
 
     def columns(self, class_ids: Integers) -> Integers:
         column = {class_id: position for position, class_id in enumerate(self.class_ids)}

@@ -1,9 +1,9 @@
-"""What PODNet minimises. Where the paper and its code differ, this follows the code, which gave the figures."""
+"""What PODNet minimises. Where the paper and its code differ, this follows the code."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -63,11 +63,14 @@ class Objective:
     spatial_weight: float
     flat_weight: float
     pooling: str = "spatial"
-    classification: Callable[[Tensor, Tensor], Tensor] = nca_loss
+    loss: Literal["nca", "cross-entropy"] = "nca"
 
     @property
     def distils(self) -> bool:
         return bool(self.spatial_weight or self.flat_weight)
+
+    def classification(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return nca_loss(logits, targets) if self.loss == "nca" else functional.cross_entropy(logits, targets)
 
     def distillation(self, student: Activations, teacher: Activations) -> Tensor:
         spatial = pod(student.maps, teacher.maps, self.pooling)

@@ -18,12 +18,11 @@ from .classifier import LocalSimilarityClassifier
 from .losses import Activations, Objective
 from .training import Lesson, PodNet, has_bfloat16
 
-OBJECTIVE = Objective(spatial_weight=1.0, flat_weight=0.2)
-EPOCHS = 8
+OBJECTIVE = Objective(spatial_weight=0.6, flat_weight=0.2)
+EPOCHS = 6
 BATCH_SIZE = 32
-TAIL_RATE = 2e-4
 PROXY_RATE = 1e-3
-THINNING = 2
+GRID = 7
 
 
 class Tail(nn.Module):
@@ -76,11 +75,11 @@ class TokenFile:
         return np.frombuffer(self.file.read(size), np.float16).reshape(-1, self.backbone.width)
 
     def augment(self, inputs: Tensor) -> Tensor:
-        """Keep the class token, and one random patch of each 2 × 2: still a grid, at a quarter of the cost."""
+        """Keep the class token and one random patch from each cell of a coarse grid, which POD can pool."""
         images, device = len(inputs), inputs.device
-        corners = torch.arange(0, self.side - THINNING + 1, THINNING, device=device)
-        down, across = torch.randint(THINNING, (2, images, len(corners), len(corners)), device=device)
-        patches = 1 + (corners[:, None] + down) * self.side + corners + across
+        edges = torch.arange(GRID + 1, device=device) * self.side // GRID
+        down, across = edges[:-1] + (torch.rand(2, images, GRID, GRID, device=device) * edges.diff()).long()
+        patches = 1 + down.mT * self.side + across
         kept = nn.functional.pad(patches.flatten(1), (1, 0))
         return inputs[torch.arange(images, device=device)[:, None], kept].float()
 
@@ -91,17 +90,16 @@ def tune(
     tokens: TokenFile,
     rows: Integers,
     targets: Integers,
+    rate: float,
     factor: float,
 ) -> Iterator[int]:
     """Train `tail` and `classifier` in place, yielding the size of each batch done."""
-    model = PodNet(
-        tail.to(tokens.device), classifier.to(tokens.device), OBJECTIVE, has_bfloat16(tokens.device)
-    )
+    model = PodNet(tail.to(tokens.device), classifier.to(tokens.device), OBJECTIVE, has_bfloat16(tokens.device))
     groups = [{"params": tail.parameters()}, {"params": [classifier.old, classifier.new], "lr": PROXY_RATE}]
-    optimiser = torch.optim.AdamW(groups, TAIL_RATE, weight_decay=0.0, fused=True)
-    return model.train(Lesson(tokens, rows, targets, EPOCHS, BATCH_SIZE), optimiser, _rate, factor)
+    optimiser = torch.optim.AdamW(groups, rate, weight_decay=0.0, fused=True)
+    return model.train(Lesson(tokens, rows, targets, EPOCHS, BATCH_SIZE), optimiser, _schedule, factor)
 
 
-def _rate(epochs: float) -> float:
+def _schedule(epochs: float) -> float:
     """A warm-up over the first epoch, under a cosine."""
     return min(epochs + 0.1, 1) * (1 + math.cos(math.pi * epochs / EPOCHS)) / 2

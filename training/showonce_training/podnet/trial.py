@@ -1,0 +1,88 @@
+"""Moves a session to a tuned tail, and first tries that out on images that the tuning never saw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from showonce_models.arrays import Floats, Integers, Tensors
+from showonce_models.learner import ReversibleLearner
+from showonce_models.proxies import unit
+
+Mask = NDArray[np.bool_]
+
+HOLD_OUT_ONE_IN = 5
+MOST_HELD_OUT = 2000
+FEWEST_HELD_OUT = 20
+LOOKALIKES = 4
+
+
+def carried(
+    learner: ReversibleLearner,
+    state: Tensors,
+    before: Floats,
+    after: Floats,
+    class_ids: Integers,
+    exact_rows: Mask,
+) -> Tensors:
+    """A state that holds all these images, moved to the tuned tail's features.
+
+    The `exact_rows`, whose `before` are the very features that were added, are swapped for their `after`.
+    All else that the state holds is carried by the learner's estimate.
+    """
+    if not exact_rows.any():
+        return learner.carry(state, before, after)
+    rest = learner.forget(state, before[exact_rows], class_ids[exact_rows], exact=True)
+    return learner.update(learner.carry(rest, before, after), after[exact_rows], class_ids[exact_rows])
+
+
+def quotas(uploaded_ids: Integers) -> dict[int, int]:
+    """How many uploads of each class to hold out: none at all if they would be too few to show anything."""
+    classes, sizes = np.unique(uploaded_ids, return_counts=True)
+    counts = sizes // max(HOLD_OUT_ONE_IN, -(-len(uploaded_ids) // MOST_HELD_OUT))
+    if counts.sum() < FEWEST_HELD_OUT:
+        return {}
+    return dict(zip(classes.tolist(), counts.tolist(), strict=True))
+
+
+def hold_out(features: Floats, class_ids: Integers, uploaded: Mask, seed: int) -> Mask:
+    """Random uploads, each with its nearest neighbours in its class.
+
+    Photos come in bursts. One whose twin stays behind is right under any tail, and shows nothing.
+    """
+    random = np.random.default_rng(seed)
+    held_out = np.zeros(len(features), bool)
+    for class_id, quota in quotas(class_ids[uploaded]).items():
+        rows = np.flatnonzero(uploaded & (class_ids == class_id))
+        directions = unit(features[rows])
+        for taken in range(0, quota, LOOKALIKES):
+            left = np.flatnonzero(~held_out[rows])
+            nearness = directions @ directions[random.choice(left)]
+            nearest = left[np.argsort(-nearness[left])[: min(LOOKALIKES, quota - taken)]]
+            held_out[rows[nearest]] = True
+    return held_out
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The session as a task would leave it, but for the held-out images, which it is then asked about."""
+
+    learner: ReversibleLearner
+    state: Tensors
+    before: Floats
+    class_ids: Integers
+    learned: Mask  # the images that `state` holds already
+    held_out: Mask
+
+    def right(self, after: Floats | None = None) -> Mask:
+        """Which held-out images it gets right: on the current tail, or on the one that gave `after`."""
+        learner, state, taught = self.learner, self.state or self.learner.start(), ~self.held_out
+        if self.learned.any():  # perhaps on another device, so not exactly
+            state = learner.forget(state, self.before[self.learned], self.class_ids[self.learned], exact=False)
+        before, class_ids = self.before[taught], self.class_ids[taught]
+        state = learner.update(state, before, class_ids)
+        if after is not None:
+            state = carried(learner, state, before, after[taught], class_ids, np.ones(len(before), bool))
+        asked = (self.before if after is None else after)[self.held_out]
+        right: Mask = learner.predict(learner.weights(state), asked).top == self.class_ids[self.held_out]
+        return right
