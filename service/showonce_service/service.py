@@ -1,5 +1,7 @@
 """The parts of one process, wired together. They hold caches, but nothing that another replica would miss."""
 
+import asyncio
+
 from .files import Files
 from .keys import Keys
 from .models import Models
@@ -22,3 +24,4 @@ class Service:
         self.keys = Keys(settings, self.store)
         self.ledgers = Ledgers(settings, self.store, self.files, self.reader)
         self.queue = TaskQueue(settings.store_url)
+        self.importing = asyncio.Lock()  # a small file can unpack to a large one, so one at a time

@@ -25,14 +25,15 @@ async def import_(
     service: Service, session_id: str, packed: bytes, operation: Operation, caller: schemas.Key | None
 ) -> schemas.Session:
     limit = service.settings.max_import_bytes
-    try:
-        archive = await asyncio.to_thread(Archive.read, packed, limit)
-        learner = await service.models.learner(archive.profile.model, archive.profile.fingerprint)
-        await asyncio.to_thread(archive.check, learner, limit)
-    except DamagedData as error:
-        raise DamagedFile(f"The file is not a usable export: {str(error).rstrip('.')}.") from error
     operation = operation.about("import", (await asyncio.to_thread(sha256, packed)).digest())
-    return await _create(service, session_id, archive.draft(learner), archive.files, operation, caller)
+    async with service.importing:
+        try:
+            archive = await asyncio.to_thread(Archive.read, packed, limit)
+            learner = await service.models.learner(archive.profile.model, archive.profile.fingerprint)
+            await asyncio.to_thread(archive.check, learner, limit)
+        except DamagedData as error:
+            raise DamagedFile(f"The file is not a usable export: {str(error).rstrip('.')}.") from error
+        return await _create(service, session_id, archive.draft(learner), archive.files, operation, caller)
 
 
 async def copy(

@@ -65,7 +65,7 @@ async def create(
     lesson = await _prepare(service, session_id, basis, uploads, labels, operation)
     _require_room(service, len(set(lesson.keys)), {*basis.classes, *labels})
     task = TaskRecord(
-        id=operation.id,
+        id=blake2b(f"{basis.epoch} {operation.id}".encode(), digest_size=8).hexdigest(),
         session=session_id,
         state="open",
         progress=0,

@@ -36,6 +36,7 @@ REMEMBERED_COMMITS = 4096
 COMMITS = "commits"
 # A replica that lost a race claims the next turn, or a busy one could win for ever. It is only a courtesy.
 TURN = "turn"
+NOBODY = b""
 TURN_SECONDS = 2
 GIVE_UP_SECONDS = 60
 
@@ -98,6 +99,7 @@ class Writer:
         self._settings, self._store, self._models, self._reader = settings, store, models, reader
         self._waiting: dict[str, deque[tuple[Edit, asyncio.Future[tuple[Profile, Outcome]]]]] = {}
         self._draining: set[asyncio.Task[None]] = set()
+        self._claim = secrets.token_bytes(8)
         self._births = asyncio.Lock()  # so that counting the sessions and adding one are a single step
         self._solvers = asyncio.Semaphore(2 * models.cores)  # each holds a few copies of a state
 
@@ -135,21 +137,20 @@ class Writer:
         del self._waiting[session_id]
 
     async def _commit(self, session_id: str, edits: Sequence[Edit]) -> tuple[Profile, Results]:
-        claim = secrets.token_bytes(8)
         deadline = time.monotonic() + GIVE_UP_SECONDS
         while time.monotonic() < deadline:
-            turn = await self._await_turn(session_id, claim)
+            turn = await self._await_turn(session_id)
             if done := await self._attempt(session_id, edits, turn):
                 return done
-            if (await self._store.read("sessions", session_id, [TURN])).get(TURN) in (None, turn.get(TURN)):
-                await self._store.annotate("sessions", session_id, TURN, claim)
+            if (await self._store.read("sessions", session_id, [TURN])).get(TURN) in (None, NOBODY, turn.get(TURN)):
+                await self._store.annotate("sessions", session_id, TURN, self._claim)
         raise Overloaded("Other replicas keep changing this session. Nothing was applied; try again.")
 
-    async def _await_turn(self, session_id: str, claim: bytes) -> Records:
+    async def _await_turn(self, session_id: str) -> Records:
         deadline = time.monotonic() + TURN_SECONDS
         while True:
             records = await self._store.read("sessions", session_id, [TURN, COMMITS])
-            if records.get(TURN) in (None, claim) or time.monotonic() > deadline:
+            if records.get(TURN) in (None, NOBODY, self._claim) or time.monotonic() > deadline:
                 return records
             await asyncio.sleep(0.005)
 
@@ -173,6 +174,8 @@ class Writer:
         with damage_reported(session_id):
             profile, results, changes = await asyncio.to_thread(self._edit, before, edits, records)
         if not changes:
+            if turn.get(TURN):
+                await self._store.annotate("sessions", session_id, TURN, NOBODY)
             return profile, results
 
         remembered = [edit.operation.record for edit in edits if edit.operation.record in changes]

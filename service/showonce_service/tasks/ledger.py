@@ -8,18 +8,20 @@ learning. It exists as long as the session may have files. An unfinished task al
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import Field
 
-from showonce.errors import Overloaded, QuotaExceeded, SessionNotFound, TaskNotFound
+from showonce.errors import DamagedSession, Overloaded, QuotaExceeded, SessionNotFound, TaskNotFound
 from showonce.schemas import Key, Task, TaskState
+from showonce_models.errors import DamagedData
 
 from ..files import Files
 from ..sessions.reader import DAY, Reader
 from ..sessions.records import Stored, files_in_use
 from ..settings import Settings
-from ..stores import STAMP, Store
+from ..stores import STAMP, Records, Store
 
 Result = TypeVar("Result")
 
@@ -83,14 +85,14 @@ class Ledgers:
 
     async def read(self, epoch: str) -> Ledger | None:
         records = await self._store.read("ledgers", epoch)
-        return Ledger.unpacked(records.get("ledger")) if records else None
+        return _unpacked(records) if records else None
 
     async def open(self, epoch: str, session_id: str) -> None:
         await self._store.commit("ledgers", epoch, None, {"ledger": Ledger(session=session_id).packed()})
 
     async def change(self, epoch: str, edit: Callable[[Ledger], Result]) -> Result:
         while records := await self._store.read("ledgers", epoch):
-            ledger = Ledger.unpacked(records.get("ledger"))
+            ledger = _unpacked(records)
             result = edit(ledger)
             for old in [task for task in ledger.tasks if task.state not in UNFINISHED][:-ENDED_TASKS_KEPT]:
                 ledger.tasks.remove(old)
@@ -139,34 +141,40 @@ class Ledgers:
 
     async def sweep(self) -> dict[str, bool]:
         """Finish what a crash left undone. Gives each epoch that has work, and whether it waits for a worker."""
-        work = {}
+        work: dict[str, bool] = {}
         async for name in self._store.all_names("pending"):
-            if not (marker := await self._store.read("pending", name)):
-                continue
-            epoch = marker["epoch"].decode()
-            ledger = await self.read(epoch)
-            task = ledger.find(name.split("/")[1]) if ledger else None
-            if ledger is None or task is None:
-                if time.time() - int(marker["created"]) > GRACE_SECONDS:
-                    await self.tidy(epoch)
-                    await self._store.delete("pending", name)
-            elif task.state in ("queued", "running"):
-                work[epoch] = ledger.due(self._settings.task_lease_seconds) is not None
-            elif task.state != "open":
-                await self.tidy(epoch)
-            elif time.time() - task.heartbeat > OPEN_SECONDS:
-                await self.change(epoch, _abandon_open_tasks)
-                await self.tidy(epoch)
+            with suppress(DamagedSession):  # one must not hold up the others
+                work |= await self._sweep_task(name)
         return work
+
+    async def _sweep_task(self, name: str) -> dict[str, bool]:
+        if not (marker := await self._store.read("pending", name)):
+            return {}
+        epoch = marker["epoch"].decode()
+        ledger = await self.read(epoch)
+        task = ledger.find(name.split("/")[1]) if ledger else None
+        if ledger is None or task is None:
+            if time.time() - int(marker["created"]) > GRACE_SECONDS:
+                await self.tidy(epoch)
+                await self._store.delete("pending", name)
+        elif task.state in ("queued", "running"):
+            return {epoch: ledger.due(self._settings.task_lease_seconds) is not None}
+        elif task.state != "open":
+            await self.tidy(epoch)
+        elif time.time() - task.heartbeat > OPEN_SECONDS:
+            await self.change(epoch, _abandon_open_tasks)
+            await self.tidy(epoch)
+        return {}
 
     async def tidy_orphans(self) -> None:
         """The files of sessions whose deletion or import was cut short."""
         async for epoch in self._store.all_names("ledgers"):
-            ledger = await self.read(epoch)
-            if ledger and time.time() - ledger.created > GRACE_SECONDS:
-                profile = await self._reader.find(ledger.session)
-                if profile is None or profile.epoch != epoch:
-                    await self.tidy(epoch)
+            with suppress(DamagedSession):
+                ledger = await self.read(epoch)
+                if ledger and time.time() - ledger.created > GRACE_SECONDS:
+                    profile = await self._reader.find(ledger.session)
+                    if profile is None or profile.epoch != epoch:
+                        await self.tidy(epoch)
 
     async def _needed(self, epoch: str, session_id: str) -> set[str] | None:
         """None if the session is gone."""
@@ -175,6 +183,13 @@ class Ledgers:
         except SessionNotFound:
             return None
         return files_in_use(profile, notes) if profile.epoch == epoch else None
+
+
+def _unpacked(records: Records) -> Ledger:
+    try:
+        return Ledger.unpacked(records.get("ledger"))
+    except DamagedData as error:
+        raise DamagedSession(f"The record of this session's tasks cannot be used: {error}.") from error
 
 
 def _abandon_open_tasks(ledger: Ledger) -> None:

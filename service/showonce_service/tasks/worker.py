@@ -109,6 +109,7 @@ class _Attempt:
             if self._task.setbacks >= MAX_SETBACKS:
                 stopped = f"Its worker stopped {MAX_SETBACKS} times while running it, perhaps for want of memory."
                 return await self._fail(self._task.detail or stopped)
+            await self._update(_allow_cancelling)
             job_class = await asyncio.to_thread(_import_job)
             self._began = time.monotonic()
             job = await job_class.run(self._service, self._task, self._report)
@@ -156,6 +157,10 @@ class _Attempt:
             edit(task)
 
         await self._service.ledgers.change(self._epoch, if_still_ours)
+
+
+def _allow_cancelling(task: TaskRecord) -> None:
+    task.publishing = False
 
 
 def _requeue(task: TaskRecord, fault: str | None = None) -> None:
