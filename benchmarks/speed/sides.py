@@ -81,7 +81,7 @@ def tunings(traffic: Traffic, device: Device, cores: int) -> list[Tuning]:
         batch = 16 if traffic == "queue" else 1
         grid = [Tuning(half, 2, batch), Tuning(quarter, 4, batch), Tuning(cores, 1), Tuning(1, cores, batch)]
     elif traffic == "queue":
-        grid = [Tuning(cores, 1, 4), Tuning(cores, 1), Tuning(cores, 1, 8), Tuning(half, 2, 8), Tuning(1, cores, 16)]
+        grid = [Tuning(cores, 1), Tuning(cores, 1, 4), Tuning(cores, 1, 8), Tuning(half, 2, 8), Tuning(1, cores, 16)]
     else:
         grid = [Tuning(cores, 1), Tuning(half, 2), Tuning(1, cores)]
     return list(dict.fromkeys(grid))
