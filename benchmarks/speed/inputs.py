@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from itertools import cycle, product
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from showonce_training.image_sets import ImageSet
 Size = tuple[int, int]
 
 WEB_SIZE, CAMERA_SIZE = (500, 375), (4032, 3024)
-QUALITY = 90
+QUALITY = {WEB_SIZE: 95, CAMERA_SIZE: 90}
 TILE = 224
 # Every file has this comment. Replacing it makes a new file of the same picture, which is learned and not skipped.
 MARK = b"showonce benchmark photo"
@@ -30,7 +30,6 @@ class Photo(NamedTuple):
 class Inputs:
     def __init__(self, folder: Path) -> None:
         self._read = cache(lambda name: ImageSet.read(folder / f"{name}.parquet"))
-        self._detail = cache(self._mosaic_detail)
 
     def originals(self, name: str, split: str, classes: int, each: int) -> ImageSet:
         """The first images of classes from all over the set, with the classes taking turns."""
@@ -49,22 +48,24 @@ class Inputs:
         return [Photo(self._enlarged(images.data(row), size), str(label)) for row, label in enumerate(images.labels)]
 
     def _enlarged(self, original: bytes, size: Size) -> bytes:
-        """An enlargement alone is smooth, so it would be a smaller file and a quicker decode than a real photo."""
-        picture = ImageChops.add(_opened(original, size), self._detail(size), offset=-128)
+        picture = _opened(original, size)
+        if size == CAMERA_SIZE:  # so great an enlargement is smooth: a smaller file and a quicker decode than a photo
+            picture = ImageChops.add(picture, self._detail, offset=-128)
         file = io.BytesIO()
-        picture.save(file, "JPEG", quality=QUALITY, comment=MARK)
+        picture.save(file, "JPEG", quality=QUALITY[size], comment=MARK)
         return file.getvalue()
 
-    def _mosaic_detail(self, size: Size) -> Image.Image:
+    @cached_property
+    def _detail(self) -> Image.Image:
         """The finest detail of a mosaic of photos, around mid-grey. Reduced for an extractor, little of it is left."""
-        mosaic, tiles = Image.new("RGB", size), cycle(self._read("grocery").images[::11])
-        for corner in product(range(0, size[0], TILE), range(0, size[1], TILE)):
+        mosaic, tiles = Image.new("RGB", CAMERA_SIZE), cycle(self._read("grocery").images[::11])
+        for corner in product(range(0, mosaic.width, TILE), range(0, mosaic.height, TILE)):
             mosaic.paste(_opened(next(tiles), (TILE, TILE)), corner)
         return ImageChops.subtract(mosaic, mosaic.filter(ImageFilter.BoxBlur(1)), offset=128)
 
 
 def _opened(original: bytes, size: Size) -> Image.Image:
-    return Image.open(io.BytesIO(original)).convert("RGB").resize(size, Image.Resampling.BILINEAR)
+    return Image.open(io.BytesIO(original)).convert("RGB").resize(size, Image.Resampling.BICUBIC)
 
 
 def write_folder(photos: Iterable[Photo], folder: Path) -> Path:
