@@ -149,7 +149,7 @@ def _probes(size: int) -> Pixels:
     """Pictures with shapes at several scales. No photo ships with the package."""
     random = np.random.default_rng(0)
     coarse = (Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)) for side in (3, 7, 20))
-    return np.stack([image.resize((size, size), Image.Resampling.BICUBIC) for image in coarse])
+    return np.stack([np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)) for image in coarse])
 
 
 def _check(export: Export, precision: Precision, probes: Pixels, expected: Floats) -> None:

@@ -11,6 +11,7 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from showonce.folders import images_by_class
+from showonce_models.arrays import Integers
 from showonce_models.errors import DamagedData
 
 
@@ -46,8 +47,10 @@ class ImageSet:
         return image.read_bytes() if isinstance(image, Path) else image
 
     def only(self, *splits: str) -> "ImageSet":
-        rows = np.flatnonzero(np.isin(self.splits, splits))
-        return ImageSet(self.name, [self.images[row] for row in rows], self.labels[rows], self.splits[rows])
+        return self.subset(np.flatnonzero(np.isin(self.splits, splits)))
+
+    def subset(self, rows: Integers) -> "ImageSet":
+        return ImageSet(self.name, [self.images[row] for row in rows.tolist()], self.labels[rows], self.splits[rows])
 
     @cached_property
     def digests(self) -> list[str]:

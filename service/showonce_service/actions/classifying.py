@@ -31,7 +31,9 @@ async def classify(
         raise LimitExceeded(f"At most {MAX_EXPLAINED_IMAGES} images a request are explained, not {len(uploads)}.")
     view = await answering_view(service, session_id)
     lens = await Lens.of(service, session_id, view.profile, view.learner)
-    prediction = await asyncio.to_thread(_predict, view, await lens.pooled(uploads))
+    pooled = await lens.pooled(uploads)
+    # One image takes less than a change of thread would.
+    prediction = _predict(view, pooled) if len(pooled) == 1 else await asyncio.to_thread(_predict, view, pooled)
     answers = _answers(prediction, view.profile.labels, top)
     if explain:
         images = await lens.decoded(uploads, lambda pixels: list(explanation.occlusions(pixels)))

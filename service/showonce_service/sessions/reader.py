@@ -98,13 +98,16 @@ class Reader:
         if view is None or (await self._store.read("sessions", session_id, [])).get(STAMP) != view.stamp:
             self.evict(session_id)
             view = await self._load(session_id)
-            if view.size <= self._views.maxsize:
-                self._views[session_id] = view
+            self.remember(session_id, view)
         if time.time() - view.touched > self.touch_seconds:
             view.touched = time.time()
             with suppress(StorageFull, Unavailable):  # a store that takes no writes can still answer
                 await self._store.annotate("sessions", session_id, TOUCHED, touched_now())
         return view
+
+    def remember(self, session_id: str, view: View) -> None:
+        if view.size <= self._views.maxsize:
+            self._views[session_id] = view
 
     def evict(self, session_id: str) -> None:
         self._views.pop(session_id, None)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from showonce.errors import KeyReused, LimitExceeded, Overloaded
+from showonce_models.arrays import Tensors
 
 from ..codec import pack_tensors
 from ..models import Models
@@ -16,7 +17,7 @@ from ..settings import Settings
 from ..stores import STAMP, Records, Store
 from .diagnostics import weights_and_scores
 from .draft import Draft, Outcome, Shot
-from .reader import Reader, touched_now
+from .reader import Reader, View, touched_now
 from .records import (
     IMAGE_PREFIX,
     NOTES,
@@ -24,6 +25,7 @@ from .records import (
     STATE,
     TOUCHED,
     WEIGHTS,
+    Entry,
     Profile,
     Stored,
     damage_reported,
@@ -91,7 +93,14 @@ class Edit:
     shot: Shot | None = None  # a plain learn: it is scored, and may share its commit with others
 
 
-Results = dict[Edit, Outcome | Exception]
+@dataclass
+class _Edited:
+    """A session after the edits that share a commit."""
+
+    draft: Draft
+    results: dict[Edit, Outcome | Exception] = field(default_factory=dict)
+    applied: dict[str, Applied] = field(default_factory=dict)  # by record; none if there is nothing to commit
+    lessons: list[tuple[Shot, Outcome]] = field(default_factory=list)
 
 
 class Writer:
@@ -125,18 +134,20 @@ class Writer:
                 while waiting and batch[0][0].shot and waiting[0][0].shot:
                     batch.append(waiting.popleft())
                 try:
-                    profile, results = await self._commit(session_id, [edit for edit, _ in batch])
+                    edited = await self._commit(session_id, [edit for edit, _ in batch])
                 except Exception as error:
-                    results = {edit: error for edit, _ in batch}
+                    for _, future in batch:
+                        future.set_exception(error)
+                    continue
             for edit, future in batch:
-                result = results[edit]
+                result = edited.results[edit]
                 if isinstance(result, Exception):
                     future.set_exception(result)
                 else:
-                    future.set_result((profile, result))
+                    future.set_result((edited.draft.profile, result))
         del self._waiting[session_id]
 
-    async def _commit(self, session_id: str, edits: Sequence[Edit]) -> tuple[Profile, Results]:
+    async def _commit(self, session_id: str, edits: Sequence[Edit]) -> _Edited:
         deadline = time.monotonic() + GIVE_UP_SECONDS
         while time.monotonic() < deadline:
             turn = await self._await_turn(session_id)
@@ -154,7 +165,7 @@ class Writer:
                 return records
             await asyncio.sleep(0.005)
 
-    async def _attempt(self, session_id: str, edits: Sequence[Edit], turn: Records) -> tuple[Profile, Results] | None:
+    async def _attempt(self, session_id: str, edits: Sequence[Edit], turn: Records) -> _Edited | None:
         commits = int(turn.get(COMMITS, 0))
         slot = f"slot:{commits % REMEMBERED_COMMITS}"
         wanted = [PROFILE, STATE, NOTES, slot, *(edit.operation.record for edit in edits)]
@@ -172,64 +183,55 @@ class Writer:
         else:
             raise no_session(session_id)
         with damage_reported(session_id):
-            profile, results, changes = await asyncio.to_thread(self._edit, before, edits, records)
-        if not changes:
+            edited = await asyncio.to_thread(self._edit, before, edits, records)
+        if not edited.applied:
             if turn.get(TURN):
                 await self._store.annotate("sessions", session_id, TURN, NOBODY)
-            return profile, results
+            return edited
 
-        remembered = [edit.operation.record for edit in edits if edit.operation.record in changes]
+        changes, weights = await _changes(before if records else None, edited)
         changes |= dict.fromkeys(records.get(slot, b"").decode().split())
-        changes |= {
-            slot: " ".join(remembered).encode(),
-            COMMITS: b"%d" % (commits + 1),
-            TOUCHED: touched_now(),
-        }
         if TURN in turn:  # ours, or one that was waited out
             changes[TURN] = None
+        changes |= {slot: " ".join(edited.applied).encode(), COMMITS: b"%d" % (commits + 1), TOUCHED: touched_now()}
         if birth is None:
-            committed = await self._store.commit("sessions", session_id, records[STAMP], changes)
+            stamp = await self._store.commit("sessions", session_id, records[STAMP], changes)
         else:
             async with self._births:
                 await birth.admit()
-                committed = await self._store.commit("sessions", session_id, None, changes)
-        return (profile, results) if committed else None
+                stamp = await self._store.commit("sessions", session_id, None, changes)
+        draft = edited.draft
+        if stamp and weights and draft.profile.head == "mapping_model":
+            self._reader.remember(session_id, View(stamp, draft.profile, draft.learner, weights, time.time()))
+        return edited if stamp else None
 
-    def _edit(
-        self, before: Draft, edits: Sequence[Edit], records: Records
-    ) -> tuple[Profile, Results, dict[str, bytes | None]]:
+    def _edit(self, draft: Draft, edits: Sequence[Edit], records: Records) -> _Edited:
         """An edit that fails leaves no mark on the draft, and does not harm the others."""
-        draft = before
-        results: Results = {}
-        applied: dict[str, Applied] = {}
-        lessons = []
+        done = _Edited(draft)
         for edit in edits:
-            record = edit.operation.record
+            record, before = edit.operation.record, done.draft
             try:
-                if record in records or record in applied:
-                    earlier = applied.get(record) or Applied.unpacked(records[record])
-                    edit.operation.require_same(earlier.seal, draft.profile)
-                    results[edit] = earlier.outcome
+                if record in records or record in done.applied:
+                    earlier = done.applied.get(record) or Applied.unpacked(records[record])
+                    edit.operation.require_same(earlier.seal, before.profile)
+                    done.results[edit] = earlier.outcome
                     continue
-                edited = draft.copy()
-                outcome = edit.apply(edited) or Outcome()
-                self._require_room(edited.profile, draft.profile)
+                after = before.copy()
+                outcome = edit.apply(after) or Outcome()
+                self._require_room(after.profile, before.profile)
             except Exception as error:
-                results[edit] = error
+                done.results[edit] = error
                 continue
-            changed = edited.state is not draft.state or edited.profile != draft.profile
+            changed = after.state is not before.state or after.profile != before.profile
             if changed:
-                edited.profile.version += 1
-                edited.profile.updated = now()
+                after.profile.version += 1
+                after.profile.updated = now()
             if changed or edit.operation.idempotency_key or not records:
-                applied[record] = Applied(seal=edit.operation.seal(edited.profile), outcome=outcome)
+                done.applied[record] = Applied(seal=edit.operation.seal(after.profile), outcome=outcome)
             if edit.shot:
-                lessons.append((edit.shot, outcome))
-            draft, results[edit] = edited, outcome
-        if not applied:
-            return draft.profile, results, {}
-        changes = _changes(before if records else None, draft, lessons)
-        return draft.profile, results, changes | {record: each.packed() for record, each in applied.items()}
+                done.lessons.append((edit.shot, outcome))
+            done.draft, done.results[edit] = after, outcome
+        return done
 
     def _require_room(self, after: Profile, before: Profile) -> None:
         if len(after.labels) > max(self._settings.max_classes, len(before.labels)):
@@ -237,12 +239,28 @@ class Writer:
             raise LimitExceeded(self._settings.past_limit("max_classes", what))
 
 
-def _changes(before: Draft | None, after: Draft, lessons: Sequence[tuple[Shot, Outcome]]) -> dict[str, bytes | None]:
-    old = before.entries if before else {}
-    changes: dict[str, bytes | None] = {IMAGE_PREFIX + key: None for key in old.keys() - after.entries.keys()}
-    changes |= {IMAGE_PREFIX + key: entry.packed() for key, entry in after.entries.items() if old.get(key) != entry}
+async def _changes(before: Draft | None, edited: _Edited) -> tuple[dict[str, bytes | None], Tensors]:
+    """The records to write, and the new weights if there are any."""
+    after = edited.draft
+    changes = await asyncio.to_thread(_index_changes, before.entries if before else {}, after.entries)
+    weights: Tensors = {}
+
+    def solve() -> bytes | None:
+        if not after.profile.labels:
+            return None
+        weights.update(weights_and_scores(after, edited.lessons))
+        return pack_tensors(weights)
+
     if before is None or after.state is not before.state:
-        changes[STATE] = pack_tensors(after.state)
-        changes[WEIGHTS] = pack_tensors(weights_and_scores(after, lessons)) if after.profile.labels else None
         after.profile.revision = after.learner.revision
-    return changes | {PROFILE: after.profile.packed(), NOTES: after.notes.packed()}
+        changes[STATE], changes[WEIGHTS] = await asyncio.gather(
+            asyncio.to_thread(pack_tensors, after.state), asyncio.to_thread(solve)
+        )
+    # Only now, since the solve adds its scores to the notes and the outcomes.
+    stored: dict[str, Stored] = {PROFILE: after.profile, NOTES: after.notes, **edited.applied}
+    return changes | {record: content.packed() for record, content in stored.items()}, weights
+
+
+def _index_changes(old: dict[str, Entry], new: dict[str, Entry]) -> dict[str, bytes | None]:
+    removed: dict[str, bytes | None] = {IMAGE_PREFIX + key: None for key in old.keys() - new.keys()}
+    return removed | {IMAGE_PREFIX + key: entry.packed() for key, entry in new.items() if old.get(key) != entry}

@@ -22,8 +22,8 @@ class Store(ABC):
         """The stamp and those of `records` that exist (by default all), as of one instant; {} for no document."""
 
     @abstractmethod
-    async def commit(self, space: Space, name: str, expected: bytes | None, changes: Changes) -> bool:
-        """Apply all changes if the stamp is still `expected` (None: if there is no such document), or none."""
+    async def commit(self, space: Space, name: str, expected: bytes | None, changes: Changes) -> bytes | None:
+        """Apply all changes and give the new stamp, if the stamp is still `expected` (None: if there is none)."""
 
     @abstractmethod
     async def annotate(self, space: Space, name: str, record: str, value: bytes) -> None:

@@ -97,12 +97,13 @@ class RedisStore(Store):
             values = await self._redis.hmget(document, fields)
         return {field: value for field, value in zip(fields, values, strict=True) if value is not None}
 
-    async def commit(self, space: Space, name: str, expected: bytes | None, changes: Changes) -> bool:
+    async def commit(self, space: Space, name: str, expected: bytes | None, changes: Changes) -> bytes | None:
         removals = [record for record, value in changes.items() if value is None]
         pairs = [part for record, value in changes.items() if value is not None for part in (record, value)]
-        arguments = [name, expected or b"", secrets.token_bytes(12), len(removals), *removals, *pairs]
+        stamp = secrets.token_bytes(12)
+        arguments = [name, expected or b"", stamp, len(removals), *removals, *pairs]
         with _translated_errors():
-            return bool(await self._commit(_keys(space, name)[:2], arguments))
+            return stamp if await self._commit(_keys(space, name)[:2], arguments) else None
 
     async def annotate(self, space: Space, name: str, record: str, value: bytes) -> None:
         with _translated_errors():

@@ -43,14 +43,19 @@ def _translated_errors() -> Iterator[None]:
         raise Unavailable(f"The store cannot be used: {error}.") from error
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    with _translated_errors():
+        database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+        database.executescript(SCHEMA)
+    return database
+
+
 class _Connection:
     """A connection on a thread of its own."""
 
     def __init__(self, path: Path) -> None:
         self._thread = ThreadPoolExecutor(1, "sqlite")
-        with _translated_errors():
-            self._database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
-            self._database.executescript(SCHEMA)
+        self._database = _connect(path)
 
     async def run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         with _translated_errors():
@@ -70,26 +75,31 @@ class SqliteStore(Store):
         if not path.exists():
             path.touch(mode=0o600)
         # Apart, so that classifying never waits for a write to reach the disk.
-        self._writer, self._reader = _Connection(path), _Connection(path)
+        self._writer, self._reader, self._stamps = _Connection(path), _Connection(path), _connect(path)
 
     async def read(self, space: Space, name: str, records: Iterable[str] | None = None) -> Records:
         query = f"SELECT record, value {DOCUMENT}"
         if records is None:
             return dict(await self._reader.rows(query, space, name))
+        if records == []:  # each classify asks for a stamp, which takes far less than a change of thread
+            with _translated_errors():
+                return dict(self._stamps.execute(f"{query} AND record = '{STAMP}'", (space, name)).fetchall())
         query += " AND record IN (SELECT value FROM json_each(?))"
         return dict(await self._reader.rows(query, space, name, json.dumps([STAMP, *records])))
 
-    async def commit(self, space: Space, name: str, expected: bytes | None, changes: Changes) -> bool:
-        def write(database: sqlite3.Connection) -> bool:
+    async def commit(self, space: Space, name: str, expected: bytes | None, changes: Changes) -> bytes | None:
+        stamp = secrets.token_bytes(12)
+
+        def write(database: sqlite3.Connection) -> bytes | None:
             with database:
                 if _begin(database, space, name) != expected:
-                    return False
-                for record, value in {**changes, STAMP: secrets.token_bytes(12)}.items():
+                    return None
+                for record, value in {**changes, STAMP: stamp}.items():
                     if value is None:
                         database.execute(f"DELETE {DOCUMENT} AND record = ?", (space, name, record))
                     else:
                         database.execute(PUT, (space, name, record, value))
-                return True
+                return stamp
 
         return await self._writer.run(write)
 
@@ -129,6 +139,7 @@ class SqliteStore(Store):
         await self._writer.rows("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def close(self) -> None:
+        self._stamps.close()
         await self._reader.close()
         await self._writer.close()
 

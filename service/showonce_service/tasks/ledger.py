@@ -116,7 +116,7 @@ class Ledgers:
         marker = {"epoch": epoch.encode(), "created": b"%d" % time.time()}
         await self._store.commit("pending", f"{task.session}/{task.id}", None, marker)
         await self.open(epoch, task.session)
-        await self.change(epoch, lambda ledger: ledger.find(task.id) or ledger.tasks.append(task))
+        await self.change(epoch, lambda ledger: None if ledger.find(task.id) else ledger.tasks.append(task))
 
     async def tidy(self, epoch: str) -> None:
         """Remove every file that neither the session nor an unfinished task needs. Safe at any time."""
