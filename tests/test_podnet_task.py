@@ -189,14 +189,15 @@ def test_the_trained_tail_is_the_served_one(extractor):
     assert unit(ours[0].detach().numpy()) @ unit(embedding(extraction.pooled, SMALL)) > 0.99
 
 
-def test_thinned_tokens_keep_their_places_in_the_grid():
+def test_thinned_tokens_keep_their_order_in_the_grid():
     torch.manual_seed(0)
     places = torch.arange(-1, 14 * 14).expand(200, -1)[..., None]
     kept = TokenFile(None, SMALL, torch.device("cpu")).augment(places)[..., 0]
     assert (kept[:, 0] == -1).all()
     assert len(kept.unique()) == 1 + 14 * 14
-    cells = kept[:, 1:] // 14 // 2 * GRID + kept[:, 1:] % 14 // 2
-    assert (cells == torch.arange(GRID * GRID)).all()
+    grid = kept[:, 1:].unflatten(1, (GRID, GRID))
+    assert ((grid // 14).diff(dim=1) > 0).all()
+    assert ((grid % 14).diff(dim=2) > 0).all()
 
 
 @pytest.mark.parametrize(
@@ -228,6 +229,6 @@ def test_the_command_compares_tasks_with_learning(tmp_path):
     assert result.exit_code == 0, result.output
     first, second = json.loads((tmp_path / "figures.json").read_text())
     assert (first["classes"], second["classes"]) == (1, 2)
-    everything = second["accuracies"]["all"]
+    everything = second["figures"]["right"]
     assert everything.keys() == {"learn", "tasks", *HEADS}
     assert everything["tasks"] == everything["learn"] > 50

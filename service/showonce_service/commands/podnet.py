@@ -136,12 +136,12 @@ def service(
 
     columns = ("learn", "tasks", "classifier", "exemplar_means")
     rows = [
-        [str(result.classes), asked, *(f"{marks[name]:.1f}" if name in marks else "" for name in columns)]
+        [str(result.classes), counted, *(f"{marks[name]:.1f}" if name in marks else "" for name in columns)]
         for result in results
-        for asked, marks in result.accuracies.items()
+        for counted, marks in result.figures.items()
     ]
     figures = [result._asdict() for result in results]
-    _show("Accuracy in percent", ["classes", "asked about", *columns], rows, figures, json)
+    _show("Test images, in percent", ["classes", "", *columns], rows, figures, json)
 
 
 def _changed(settings: Any, **changes: object) -> Any:

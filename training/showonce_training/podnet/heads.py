@@ -11,12 +11,10 @@ from showonce_models.arrays import Floats, Integers, Tensors
 from showonce_models.proxies import PROXIES
 
 from .classifier import LocalSimilarityClassifier, imprint
-from .losses import Activations
+from .losses import Activations, Objective
 from .memory import exemplar_means
-from .tail import OBJECTIVE
 from .training import BALANCING_EPOCHS, Lesson, PodNet
 
-SCALE = 10.0
 BALANCING_RATE = 0.05
 BALANCING_BATCH_SIZE = 128
 
@@ -27,7 +25,7 @@ class Heads:
     classifier: LocalSimilarityClassifier
 
     @classmethod
-    def extending(cls, heads: Tensors, embeddings: Floats, class_ids: Integers, seed: int) -> "Heads":
+    def extending(cls, heads: Tensors, embeddings: Floats, class_ids: Integers, scale: float, seed: int) -> "Heads":
         """For the classes of these images: the proxies that `heads` has, and imprinted ones for the rest."""
         known = dict(zip(heads["class_ids"].tolist(), heads["classifier"], strict=True)) if heads else {}
         present = np.unique(class_ids).tolist()
@@ -35,7 +33,7 @@ class Heads:
         old = torch.tensor(np.array([known[c] for c in old_ids], np.float32))
         old = old.reshape(len(old_ids), PROXIES, embeddings.shape[1])
         new = imprint(old, [embeddings[class_ids == c] for c in new_ids], seed)
-        return cls(old_ids + new_ids, LocalSimilarityClassifier(old, new, scale=SCALE))
+        return cls(old_ids + new_ids, LocalSimilarityClassifier(old, new, scale=scale))
 
     def columns(self, class_ids: Integers) -> Integers:
         column = {class_id: position for position, class_id in enumerate(self.class_ids)}
@@ -45,7 +43,8 @@ class Heads:
         """Balanced fine-tuning on the exemplars. A ViT has no batch norm, so their embeddings are enough."""
         examples, rows = _Embedded(torch.from_numpy(embeddings)), np.arange(len(embeddings))
         lesson = Lesson(examples, rows, self.columns(class_ids), BALANCING_EPOCHS, BALANCING_BATCH_SIZE)
-        return PodNet(examples, self.classifier.cpu(), OBJECTIVE).balance(lesson, BALANCING_RATE, decay=0.0)
+        model = PodNet(examples, self.classifier.cpu(), Objective(spatial_weight=0.0, flat_weight=0.0))
+        return model.balance(lesson, BALANCING_RATE, decay=0.0)
 
     def tensors(self, embeddings: Floats, class_ids: Integers) -> Tensors:
         """As `showonce_models.proxies` reads them, given the exemplars."""

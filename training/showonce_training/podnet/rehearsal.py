@@ -13,7 +13,7 @@ from showonce_models import proxies
 from showonce_models.arrays import Floats, Integers, Tensors
 from showonce_models.exports import Export
 from showonce_models.extractor import open_extractor
-from showonce_models.learner import ReversibleLearner
+from showonce_models.learner import Prediction, ReversibleLearner
 
 from ..evaluation.episodes import CannotEvaluate
 from ..evaluation.methods import Served
@@ -26,8 +26,8 @@ from .task import TaskImage, carried, run_task
 class StepResult(NamedTuple):
     classes: int
     reason: str
-    # In percent: by the classes asked about, and then by what answered.
-    accuracies: dict[str, dict[str, float]]
+    # In percent of the test images: by what is counted, and then by what answered.
+    figures: dict[str, dict[str, float]]
 
 
 class _Session:
@@ -75,14 +75,14 @@ class _Session:
         self._exemplars = [replace(images[row], is_exemplar=True, learned=True) for row in outcome.exemplars]
         return outcome.reason
 
-    def right(self, lot: Curriculum, rows: Integers) -> dict[str, Floats]:
-        """For the learner, and for each head if it knows every class: 100 for a right answer, 0 for a wrong."""
+    def classify(self, lot: Curriculum, rows: Integers) -> dict[str, Prediction]:
+        """By the learner, and by each of PODNet's heads if they know every class."""
         learner, pooled = self._learner, self._pooled(lot, rows)
         predictions = {"tasks": learner.predict(learner.weights(self._state), learner.features(pooled))}
         if self._heads and len(self._heads["class_ids"]) == len(self._counts):
             for head in proxies.HEADS:
                 predictions[head] = proxies.predict(self._heads, head, pooled, learner.backbone)
-        return {name: 100.0 * (answer.top == lot.class_ids[rows]) for name, answer in predictions.items()}
+        return predictions
 
     def _add(self, features: Floats, class_ids: Integers) -> None:
         self._state = self._learner.update(self._state, features, class_ids)
@@ -113,13 +113,18 @@ def rehearse(
             reason = by_tasks.task(curriculum, rows, lambda done: progress.update(bar, completed=done))  # noqa: B023
             progress.remove_task(bar)
         asked = curriculum.asked(range(classes.stop))
-        right = {"learn": by_learn.right(curriculum, asked)["tasks"]} | by_tasks.right(curriculum, asked)
-        is_first = np.isin(curriculum.class_ids[asked], curriculum.steps[0])
-        groups = {"all": np.ones_like(is_first)}
-        if classes.start:
-            groups |= {"first step": is_first, "later steps": ~is_first}
-        accuracies = {
-            group: {name: float(marks[chosen].mean()) for name, marks in right.items()}
-            for group, chosen in groups.items()
-        }
-        yield StepResult(classes.stop, reason, accuracies)
+        answers = {"learn": by_learn.classify(curriculum, asked)["tasks"]} | by_tasks.classify(curriculum, asked)
+        yield StepResult(classes.stop, reason, _figures(answers, curriculum.class_ids[asked], curriculum.steps[0]))
+
+
+def _figures(answers: dict[str, Prediction], truth: Integers, first: range) -> dict[str, dict[str, float]]:
+    is_first = np.isin(truth, first)
+    groups = {"right": np.ones_like(is_first)}
+    if not is_first.all():
+        groups |= {"right, first step": is_first, "right, later steps": ~is_first}
+    figures = {
+        title: {name: float(100 * np.mean((answer.top == truth)[rows])) for name, answer in answers.items()}
+        for title, rows in groups.items()
+    }
+    refused = {name: float(100 * each.unknown.mean()) for name, each in answers.items() if each.unknown is not None}
+    return figures | {"unknown": refused}

@@ -18,11 +18,22 @@ from .classifier import LocalSimilarityClassifier
 from .losses import Activations, Objective
 from .training import Lesson, PodNet, has_bfloat16
 
-OBJECTIVE = Objective(spatial_weight=0.6, flat_weight=0.2)
 EPOCHS = 6
-BATCH_SIZE = 32
+GRID = 10  # a side of the patches trained on: of 14 × 14, that is half
 PROXY_RATE = 1e-3
-GRID = 7
+
+
+@dataclass(frozen=True)
+class Tuning:
+    objective: Objective
+    rate: float
+    batch_size: int
+    scale: float  # of the classifier's scores: the lower it is, the farther apart the loss wants the classes
+
+
+FREE = Tuning(Objective(spatial_weight=0.15, flat_weight=0.05), rate=3e-4, batch_size=16, scale=5.0)
+# Classes without exemplars follow the tail only by a linear map, which holds only for a small change.
+CAUTIOUS = Tuning(Objective(spatial_weight=0.6, flat_weight=0.2), rate=1e-4, batch_size=32, scale=10.0)
 
 
 class Tail(nn.Module):
@@ -75,7 +86,7 @@ class TokenFile:
         return np.frombuffer(self.file.read(size), np.float16).reshape(-1, self.backbone.width)
 
     def augment(self, inputs: Tensor) -> Tensor:
-        """Keep the class token and one random patch from each cell of a coarse grid, which POD can pool."""
+        """Keep the class token and one random patch from each cell of a coarser grid, which POD can pool."""
         images, device = len(inputs), inputs.device
         edges = torch.arange(GRID + 1, device=device) * self.side // GRID
         down, across = edges[:-1] + (torch.rand(2, images, GRID, GRID, device=device) * edges.diff()).long()
@@ -90,14 +101,14 @@ def tune(
     tokens: TokenFile,
     rows: Integers,
     targets: Integers,
-    rate: float,
+    tuning: Tuning,
     factor: float,
 ) -> Iterator[int]:
     """Train `tail` and `classifier` in place, yielding the size of each batch done."""
-    model = PodNet(tail.to(tokens.device), classifier.to(tokens.device), OBJECTIVE, has_bfloat16(tokens.device))
+    model = PodNet(tail.to(tokens.device), classifier.to(tokens.device), tuning.objective, has_bfloat16(tokens.device))
     groups = [{"params": tail.parameters()}, {"params": [classifier.old, classifier.new], "lr": PROXY_RATE}]
-    optimiser = torch.optim.AdamW(groups, rate, weight_decay=0.0, fused=True)
-    return model.train(Lesson(tokens, rows, targets, EPOCHS, BATCH_SIZE), optimiser, _schedule, factor)
+    optimiser = torch.optim.AdamW(groups, tuning.rate, weight_decay=0.0, fused=True)
+    return model.train(Lesson(tokens, rows, targets, EPOCHS, tuning.batch_size), optimiser, _schedule, factor)
 
 
 def _schedule(epochs: float) -> float:

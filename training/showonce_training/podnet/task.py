@@ -20,20 +20,17 @@ from showonce_models.proxies import embedding
 from .heads import Heads
 from .losses import adaptive_factor
 from .memory import herd
-from .tail import EPOCHS, Tail, TokenFile, tune
+from .tail import CAUTIOUS, EPOCHS, FREE, Tail, TokenFile, tune
 from .training import BALANCING_EPOCHS
 from .trial import FEWEST_HELD_OUT, HOLD_OUT_ONE_IN, Mask, Trial, carried, hold_out, quotas
 
 __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 
-RATE = 3e-4
-# Classes without exemplars follow the tail only by a linear map. That needs a small change, and enough
-# images to fit it on; docs/podnet.md has the measurements.
-CARRYING_RATE = 1e-4
+# With fewer images, the map that carries classes without exemplars is a guess; see docs/podnet.md.
 FEWEST_TO_CARRY = 400
 
 # What an image costs in one epoch, where extracting it costs 1.
-TUNING_COST = 1.0
+TUNING_COST = 2.0
 BALANCING_COST = 0.005
 SECONDS_BETWEEN_REPORTS = 0.5
 
@@ -88,6 +85,7 @@ def run_task(
     uploaded = np.array([not image.is_exemplar for image in images])
     learned = np.array([image.learned for image in images])
     without_images = len(counts.keys() - set(class_ids.tolist()))
+    tuning = CAUTIOUS if without_images else FREE
     obstacle = _obstacle(class_ids, uploaded, without_images)
     kept = int(np.unique_counts(class_ids).counts.clip(max=exemplars_per_class).sum())
     tuned_on = len(images) - sum(quotas(class_ids[uploaded]).values())
@@ -107,11 +105,10 @@ def run_task(
 
     def train(tokens: TokenFile, embeddings: Floats, rows: Integers) -> tuple[Tensors, Heads]:
         network = Tail(tail or load_file(export.tail_weights))
-        trained = Heads.extending(heads, embeddings[rows], class_ids[rows], seed)
+        trained = Heads.extending(heads, embeddings[rows], class_ids[rows], tuning.scale, seed)
         new_classes = set(class_ids[uploaded].tolist())
         factor = adaptive_factor(len(new_classes | counts.keys()), len(new_classes))
-        rate = CARRYING_RATE if without_images else RATE
-        batches = tune(network, trained.classifier, tokens, rows, trained.columns(class_ids[rows]), rate, factor)
+        batches = tune(network, trained.classifier, tokens, rows, trained.columns(class_ids[rows]), tuning, factor)
         progress.follow(batches, TUNING_COST)
         return network.weights(), trained
 
@@ -132,7 +129,7 @@ def run_task(
             helps, reason = _verdict(right_before, right_after)
 
     embeddings = (after if helps else before).embeddings
-    new_heads = tuned_heads if helps else Heads.extending(heads, embeddings, class_ids, seed)
+    new_heads = tuned_heads if helps else Heads.extending(heads, embeddings, class_ids, tuning.scale, seed)
     classes = [np.flatnonzero(class_ids == class_id) for class_id in new_heads.class_ids]
     exemplars = np.concatenate([rows[herd(embeddings[rows], exemplars_per_class)] for rows in classes])
     if kept:
