@@ -15,11 +15,13 @@ from .networks import Array, Arrays, run
 class Reading(NamedTuple):
     """Images as a session's weights see them."""
 
-    scores: Array  # [images, classes]
-    gaps: Array  # [images, d]: each image less the mean of its top class
+    margins: Array  # [images, classes]: how far each score is behind the best, on a scale fit for any session
+    means: Array  # [images, d]: of each image's top class
+    gaps: Array  # [images, d]: each image less that mean
     distances: Array  # [images, groups]: the logs of the gaps' squared lengths
-    clues: Array  # [images, clues]: what bears on how far the scores can be trusted
-    unit: Array  # [images, 1]: the log of the score that the top class's own mean has
+    farness: Array  # [images, groups]: the same, relative to the session's spread
+    clues: Array  # [images, clues]: how the image stands to its top class, and how much has been taught
+    temperature_clues: Array  # the same, and what kind of session this is
 
 
 def score(weights: Arrays, features: Array) -> Array:
@@ -29,31 +31,33 @@ def score(weights: Arrays, features: Array) -> Array:
 def read(weights: Arrays, groups: Groups, features: Array, scores: Array) -> Reading:
     xp = array_namespace(features)
     top = xp.argmax(scores, axis=1)
-    gaps = features - xp.take(weights["means"], top, axis=0)
+    means = xp.take(weights["means"], top, axis=0)
+    gaps = features - means
     distances = xp.log((gaps * gaps) @ groups.members + LEAST_SPREAD)
-    class_clues = xp.take(weights["class_clues"], top, axis=0)
-    unit = class_clues[:, :1]
+    farness = distances - xp.log(weights["within"])
 
-    best = xp.max(scores, axis=1, keepdims=True)
-    rivals = xp.where(scores < best, scores, xp.min(scores, axis=1, keepdims=True))
-    second = xp.max(rivals, axis=1, keepdims=True)
-    lead = xp.concat([best - xp.mean(scores, axis=1, keepdims=True), best - second], axis=1) / xp.exp(unit)
-    farness = xp.mean(distances - xp.log(weights["within"]), axis=1, keepdims=True)
-    session_clues = xp.zeros_like(best) + weights["session_clues"]
-    clues = xp.concat([xp.tanh(lead), xp.tanh(farness / 2), class_clues, session_clues], axis=1)
-    return Reading(scores, gaps, distances, clues, unit)
+    margins = (xp.max(scores, axis=1, keepdims=True) - scores) / weights["unit"]
+    over_all = xp.mean(margins, axis=1, keepdims=True)
+    over_second = xp.min(xp.where(margins > 0, margins, xp.max(margins, axis=1, keepdims=True)), axis=1, keepdims=True)
+    deviation = xp.sqrt(xp.mean((margins - over_all) ** 2, axis=1, keepdims=True))
+    clues = [
+        xp.log(xp.concat([over_all, over_second, deviation], axis=1) + 0.02),
+        groups.brief(xp.tanh(farness / 2)),
+        xp.take(weights["class_clues"], top, axis=0),
+        xp.zeros_like(over_all) + weights["session_clues"],
+    ]
+    own = xp.concat(clues, axis=1)
+    with_domain = xp.concat([own, xp.zeros_like(over_all) + weights["domain_clues"]], axis=1)
+    return Reading(margins, means, gaps, distances, farness, own, with_domain)
 
 
-def logits(networks: Arrays, reading: Reading) -> Array:
-    """[images, classes], at most 0. Each image has a temperature of its own, so their ranking is kept."""
-    xp = array_namespace(reading.scores)
-    sharpness = 1.5 + 4 * xp.tanh(run(networks, "temperature", reading.clues) / 4)
-    return (reading.scores - xp.max(reading.scores, axis=1, keepdims=True)) * xp.exp(
-        sharpness - reading.clues[:, -4:-3]
-    )
+def logits(networks: Arrays, margins: Array, clues: Array) -> Array:
+    """[images, classes], at most 0. Each image has a temperature of its own, which keeps its ranking."""
+    xp = array_namespace(margins)
+    return -margins * xp.exp(2 + 4 * xp.tanh(run(networks, "temperature", clues) / 4))
 
 
 def probabilities(networks: Arrays, reading: Reading) -> Array:
-    xp = array_namespace(reading.scores)
-    odds = xp.exp(logits(networks, reading))
+    xp = array_namespace(reading.margins)
+    odds = xp.exp(logits(networks, reading.margins, reading.temperature_clues))
     return odds / xp.sum(odds, axis=1, keepdims=True)

@@ -13,12 +13,15 @@ from .networks import Array
 class Groups:
     slices: list[slice]
     members: Array  # [d, groups] of 0 and 1: multiplying by it sums over each group
-    depth: Array  # [d]: the log of a feature's rank among its group's principal directions, centred
+    _briefing: Array
+
+    def brief(self, values: Array) -> Array:
+        """[rows, groups] → [rows, 2]: the mean over the groups, and the last group, which is the class token."""
+        return values @ self._briefing
 
     @classmethod
     def of(cls, sizes: tuple[int, ...], xp: Any, dtype: Any) -> "Groups":
         slices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         members = np.repeat(np.eye(len(sizes)), sizes, axis=0)
-        ranks = [np.log(np.arange(size) + 4) for size in sizes]
-        depth = np.concatenate([rank - rank.mean() for rank in ranks])
-        return cls(slices, xp.asarray(members, dtype=dtype), xp.asarray(depth, dtype=dtype))
+        briefing = np.column_stack([np.full(len(sizes), 1 / len(sizes)), np.eye(len(sizes))[-1]])
+        return cls(slices, xp.asarray(members, dtype=dtype), xp.asarray(briefing, dtype=dtype))

@@ -20,7 +20,7 @@ def held_out_scores(moments: Moments, fit: Fit, features: Floats, columns: Integ
 
     # The scores of e and m [images, 2, classes], and their products under the regression's inverse.
     of_gaps = gaps @ fit.slopes.T
-    of_means = moments.means[columns] @ fit.slopes.T + fit.intercepts
+    of_means = moments.means[columns] @ fit.slopes.T + fit.intercepts - fit.favours
     gap_gap = (fit.inverse.times(gaps) * gaps).sum(axis=1) - (of_gaps * (gaps @ fit.whitened.T)).sum(axis=1)
     gap_mean, mean_mean = of_gaps[images, columns] / shares, of_means[images, columns] / shares
     products = np.array([[gap_gap, gap_mean], [gap_mean, mean_mean]]).transpose(2, 0, 1)
@@ -36,5 +36,5 @@ def held_out_scores(moments: Moments, fit: Fit, features: Floats, columns: Integ
 
     scores = np.stack([of_gaps, of_means], axis=1)
     scores[images, :, columns] += np.einsum("iab,ib->ia", products, target_change)
-    held_out: Floats = (np.linalg.pinv(np.eye(2) + products @ matrix_change) @ scores).sum(axis=1)
+    held_out: Floats = (np.linalg.pinv(np.eye(2) + products @ matrix_change) @ scores).sum(axis=1) + fit.favours
     return held_out

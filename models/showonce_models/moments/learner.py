@@ -53,13 +53,9 @@ class MomentsLearner:
             learner = cls(Projection(BACKBONES[metadata["backbone"]], parts["projection"]), parts["networks"])
             # One answer shows now, and not under a request, whether the arrays fit each other.
             features = np.eye(2, learner._d, dtype=np.float32)
-            learner.predict(
-                learner.weights(learner.update(learner.start(), features, np.arange(2))), features
-            )
+            learner.predict(learner.weights(learner.update(learner.start(), features, np.arange(2))), features)
         except (SafetensorError, LookupError, ValueError) as error:
-            raise DamagedData(
-                f"{path} is not a model made by this version's `showonce train moments`."
-            ) from error
+            raise DamagedData(f"{path} is not a model made by this version's `showonce train moments`.") from error
         return learner
 
     def to_bytes(self, provenance: dict[str, str]) -> bytes:
@@ -102,9 +98,7 @@ class MomentsLearner:
     def weights(self, state: Tensors) -> Tensors:
         return self._solve(state)[0]
 
-    def weights_and_held_out(
-        self, state: Tensors, features: Floats, class_ids: Integers
-    ) -> tuple[Tensors, Prediction]:
+    def weights_and_held_out(self, state: Tensors, features: Floats, class_ids: Integers) -> tuple[Tensors, Prediction]:
         weights, moments, fit = self._solve(state)
         columns = np.searchsorted(state["class_ids"], class_ids)
         scores = held_out_scores(moments, fit, features, columns).astype(np.float32)
@@ -113,9 +107,7 @@ class MomentsLearner:
         apart = (features + stretch[:, None] * (features - moments.means[columns])).astype(np.float32)
         reading = base_model.read(weights, self._groups, apart, scores)
         probabilities = base_model.probabilities(self._networks, reading)
-        return weights, Prediction(
-            weights["class_ids"], scores, probabilities, probabilities.max(axis=1), None
-        )
+        return weights, Prediction(weights["class_ids"], scores, probabilities, probabilities.max(axis=1), None)
 
     def predict(self, weights: Tensors, features: Floats, strictness: Strictness = "normal") -> Prediction:
         scores, answer = _classify(self._networks, self._groups, weights, features, strictness)
@@ -123,15 +115,13 @@ class MomentsLearner:
 
     def answer(self, weights: Tensors, pooled: Any, strictness: Strictness) -> dict[str, Any]:
         xp = array_namespace(pooled)
-        networks, own = (
-            {name: xp.asarray(a) for name, a in arrays.items()} for arrays in (self._networks, weights)
-        )
+        networks, own = ({name: xp.asarray(a) for name, a in arrays.items()} for arrays in (self._networks, weights))
         groups = Groups.of(self._projection.sizes, xp, xp.float32)
         return _classify(networks, groups, own, self._projection(pooled), strictness)[1]
 
     def _solve(self, state: Tensors) -> tuple[Tensors, Moments, mapping.Fit]:
         moments, groups = sums.moments(state), self._solving_groups
-        fit = mapping.solve(moments, mapping.choose_ridge(self._networks, moments, groups))
+        fit = mapping.solve(self._networks, moments, groups)
         weights = mapping.base_weights(moments, groups, fit) | novelty_weights(moments, groups)
         stored = {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
         return stored | {"class_ids": state["class_ids"]}, moments, fit
@@ -141,7 +131,8 @@ def _classify(
     networks: Arrays, groups: Groups, weights: Arrays, features: Array, strictness: Strictness
 ) -> tuple[Array, dict[str, Array]]:
     xp = array_namespace(features)
-    reading = base_model.read(weights, groups, features, base_model.score(weights, features))
+    scores = base_model.score(weights, features)
+    reading = base_model.read(weights, groups, features, scores)
     probabilities = base_model.probabilities(networks, reading)
     confidence = xp.max(probabilities, axis=1)
     if strictness == "off":
@@ -149,7 +140,7 @@ def _classify(
     else:
         novelty = run(networks, "gate", novelty_clues(weights, groups, reading))
         unknown = novelty[:, 0] > networks[f"gate.{strictness}"]
-    return reading.scores, {"probabilities": probabilities, "confidence": confidence, "unknown": unknown}
+    return scores, {"probabilities": probabilities, "confidence": confidence, "unknown": unknown}
 
 
 def _digest(header: str, tensors: Tensors) -> str:

@@ -12,9 +12,10 @@ from array_api_compat import array_namespace
 
 from .groups import Groups
 from .networks import Array, Arrays, run
-from .scatter import Inverse, Moments
+from .scatter import Inverse, Moments, Prior
 
 LEAST_RIDGE = 1e-4  # far above what rounding can take from the scatter, so that the solve cannot fail
+MOST_NUISANCE = 25
 LEAST_SPREAD = 1e-5  # a squared distance below the extractor's own noise
 
 
@@ -28,13 +29,16 @@ class Spreads(NamedTuple):
 class Fit(NamedTuple):
     """A solved regression: score(x) = x @ slopes.T + intercepts."""
 
+    chosen: Array  # [groups, 3]: what the network said
+    inverse: Inverse
+    overfit: Array  # how much farther from its class's mean a new image lies than a taught one
+    shares: Array  # [classes]: each class's weight in the regression
+    whitened: Array  # [classes, d]: the means less their weighted centre, times `inverse`
     slopes: Array  # [classes, d]
     intercepts: Array  # [classes]
-    shares: Array  # [classes]: each class's weight in the regression
-    offsets: Array  # [classes, d]: the means less their weighted centre
-    whitened: Array  # [classes, d]: the offsets times `inverse`
-    inverse: Inverse
-    overfit: Array  # how much farther from its class a new image lies than a taught one, less 1
+    favours: Array  # [classes]: the part of `intercepts` that is not the regression's
+    fitted: Array  # [classes]: the regression's score of each class for its own mean
+    unit: Array  # [1]: how far above chance that is, on average
 
 
 def spreads(moments: Moments, groups: Groups) -> Spreads:
@@ -62,7 +66,7 @@ def session_summary(moments: Moments) -> Array:
     return xp.asarray(summary, dtype=moments.means.dtype)
 
 
-def ridge_clues(moments: Moments, groups: Groups) -> Array:
+def prior_clues(moments: Moments, groups: Groups) -> Array:
     """[groups, clues]: how well each group tells the classes apart, by itself and beside the others."""
     xp = array_namespace(moments.means)
     within, between = spreads(moments, groups)
@@ -101,19 +105,28 @@ def ridge_clues(moments: Moments, groups: Groups) -> Array:
     )
 
 
-def choose_ridge(networks: Arrays, moments: Moments, groups: Groups) -> Array:
-    """[d]. Each group gets a level, relative to the session's spread, and a tilt along its directions."""
+def choose(networks: Arrays, moments: Moments, groups: Groups) -> Array:
+    """[groups, 3]: each group's ridge, and its votes on the nuisances' strength and on the favour."""
     xp = array_namespace(moments.means)
-    chosen = groups.members @ run(networks, "ridge", ridge_clues(moments, groups))
-    spread = xp.mean(xp.log(spreads(moments, groups).within))
-    exponent = spread + chosen[:, 0] + xp.tanh(chosen[:, 1]) * groups.depth
-    return xp.exp(xp.clip(exponent, max=12.0)) + LEAST_RIDGE
+    return 6 * xp.tanh(run(networks, "prior", prior_clues(moments, groups)) / 6)
 
 
-def solve(moments: Moments, ridge: Array) -> Fit:
+def _prior(networks: Arrays, moments: Moments, groups: Groups, chosen: Array) -> Prior:
+    xp = array_namespace(moments.means)
+    # With no word from the network, the ridge follows the session's spread and favours the larger groups.
+    sizes = xp.sum(groups.members, axis=0)
+    usual = 0.4 * xp.exp(xp.mean(xp.log(spreads(moments, groups).within))) * (xp.max(sizes) / sizes) ** 1.3
+    ridges = usual * xp.exp(chosen[:, 0])
+    # Training sees the nuisances on the classes they were found in, and without a bound would overrate them.
+    strength = MOST_NUISANCE * ridges[-1] / (1 + xp.exp(-1 - xp.mean(chosen[:, 1])))
+    return Prior(groups.members @ ridges + LEAST_RIDGE, xp.sqrt(strength) * networks["nuisances"])
+
+
+def solve(networks: Arrays, moments: Moments, groups: Groups) -> Fit:
     xp = array_namespace(moments.means)
     counts, means, scatter, freedom = moments
-    inverse = scatter.inverse(ridge)
+    chosen = choose(networks, moments, groups)
+    inverse = scatter.inverse(_prior(networks, moments, groups, chosen))
     used = xp.clip(inverse.used_freedom, min=0.0, max=0.999 * freedom)
     overfit = used / (max(freedom, 1) - used)
     # The mean of few images is noisy, which costs its class score. These shares make up for exactly that.
@@ -128,14 +141,20 @@ def solve(moments: Moments, ridge: Array) -> Fit:
     else:  # the same, by the smaller system
         weighted = whitened.T * shares
         slopes = xp.linalg.solve(weighted @ offsets + xp.eye(d, dtype=means.dtype), weighted).T
-    return Fit(slopes, shares / xp.sum(shares) - slopes @ centre, shares, offsets, whitened, inverse, overfit)
+    chances = shares / xp.sum(shares)
+    fitted = xp.sum(slopes * offsets, axis=1) + chances
+    unit = xp.clip(xp.mean(fitted, axis=0, keepdims=True) - 1 / classes, min=1e-3)
+    # Under a fixed camera a faint defect's class is all but the good part's, and must not claim good frames.
+    favours = unit * xp.mean(chosen[:, 2]) * (counts / xp.sum(counts) - 1 / classes)
+    intercepts = chances - slopes @ centre + favours
+    return Fit(chosen, inverse, overfit, shares, whitened, slopes, intercepts, favours, fitted, unit)
 
 
 def base_weights(moments: Moments, groups: Groups, fit: Fit) -> dict[str, Array]:
     """The regression, and what its scores are worth: a cross-validation estimate, in closed form, per class."""
     xp = array_namespace(moments.means)
     within, between = spreads(moments, groups)
-    fitted = xp.sum(fit.slopes * moments.means, axis=1) + fit.intercepts
+    fitted = fit.fitted
     expected = fitted - (1 - fitted) * fit.shares * fit.overfit / moments.counts
     variance = xp.sum(moments.scatter.times(fit.slopes) * fit.slopes, axis=1) / max(moments.freedom, 1)
     noise = xp.sqrt(xp.abs(variance) + 1e-6) * (1 + fit.overfit)
@@ -149,12 +168,16 @@ def base_weights(moments: Moments, groups: Groups, fit: Fit) -> dict[str, Array]
         ],
         axis=1,
     )
-    overall = xp.stack([xp.log1p(fit.overfit), xp.mean(xp.log(between / within))])
+    # A domain far from everyday photos is narrow and off centre.
+    off_centre = xp.mean(moments.means, axis=0) ** 2 @ groups.members
+    narrowness = groups.brief(xp.stack([xp.log(between / within), xp.log(between), off_centre]))
     return {
         "slopes": fit.slopes,
         "intercepts": fit.intercepts,
+        "unit": fit.unit,
         "means": moments.means,
         "within": within,
         "class_clues": xp.concat([per_class, moments.counts[:, None] ** -0.5], axis=1),
-        "session_clues": xp.concat([session_summary(moments), overall, xp.mean(per_class, axis=0)]),
+        "session_clues": xp.concat([session_summary(moments), xp.log1p(fit.overfit)[None]]),
+        "domain_clues": xp.concat([xp.reshape(narrowness, (-1,)), xp.mean(per_class, axis=0)]),
     }

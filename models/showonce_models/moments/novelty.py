@@ -15,9 +15,7 @@ from .networks import Array, Arrays
 from .scatter import Moments
 
 DIRECTIONS = 44
-DAMPING = (
-    0.25  # a direction is half removed when all images together give it this share of one image's spread
-)
+DAMPING = 0.25  # a direction is half removed when all images together give it this share of one image's spread
 
 
 def novelty_weights(moments: Moments, groups: Groups) -> dict[str, Array]:
@@ -47,10 +45,13 @@ def novelty_weights(moments: Moments, groups: Groups) -> dict[str, Array]:
 
 
 def novelty_clues(weights: Arrays, groups: Groups, reading: Reading) -> Array:
-    """[images, clues], for the gate's network."""
+    """[images, clues], for the gate's network. Given more, it learns to recognise the training sets."""
     xp = array_namespace(reading.gaps)
     along = (reading.gaps * weights["scale"]) @ weights["directions"].T
     left = reading.gaps - along @ weights["directions"] / weights["scale"]
-    residuals = xp.log((left * left) @ groups.members + LEAST_SPREAD)
-    relative = [reading.distances - xp.log(weights["within"]), residuals - xp.log(weights["residual"])]
-    return xp.concat([reading.clues, reading.distances, *relative], axis=1)
+    residuals = xp.log((left * left) @ groups.members + LEAST_SPREAD) - xp.log(weights["residual"])
+    # In a class of very mixed images a stranger is hardly farther away, but it points elsewhere.
+    lengths = (reading.means * reading.means) @ groups.members + 0.02
+    alignment = xp.tanh((reading.gaps * reading.means) @ groups.members / lengths)
+    in_brief = (groups.brief(values) for values in (reading.distances, reading.farness, alignment))
+    return xp.concat([reading.clues, residuals, *in_brief], axis=1)

@@ -11,11 +11,18 @@ from ..arrays import Floats
 from .networks import Array
 
 
+class Prior(NamedTuple):
+    """The scatter that is assumed before any image: diag(ridge) + rowsᵀ rows."""
+
+    ridge: Array  # [d]
+    rows: Array  # [directions, d]
+
+
 class Inverse(NamedTuple):
-    """Of S + diag(ridge)."""
+    """Of B = S + the prior."""
 
     times: Callable[[Array], Array]  # [rows, d] → [rows, d]
-    used_freedom: Array  # tr(S (S + diag(ridge))⁻¹): the degrees of freedom that the fit uses up
+    used_freedom: Array  # tr(S B⁻¹): the degrees of freedom that the fit uses up
 
 
 class Scatter(Protocol):
@@ -27,7 +34,7 @@ class Scatter(Protocol):
 
     def times(self, rows: Array) -> Array: ...
 
-    def inverse(self, ridge: Array) -> Inverse: ...
+    def inverse(self, prior: Prior) -> Inverse: ...
 
 
 class Moments(NamedTuple):
@@ -50,13 +57,16 @@ class DenseScatter:
     def times(self, rows: Array) -> Array:
         return rows @ self.matrix
 
-    def inverse(self, ridge: Array) -> Inverse:
-        ridged = self.matrix.copy().T  # symmetric, and now in the order that LAPACK works on in place
-        np.fill_diagonal(ridged, self.diagonal() + ridge)
-        factor = cholesky(ridged, lower=True, overwrite_a=True, check_finite=False)
+    def inverse(self, prior: Prior) -> Inverse:
+        # A symmetric matrix's transpose is itself, in the order that BLAS and LAPACK work on in place.
+        total = blas.dsyrk(1, prior.rows.T, 1, self.matrix.T, lower=True)
+        np.fill_diagonal(total, total.diagonal() + prior.ridge)
+        factor = cholesky(total, lower=True, overwrite_a=True, check_finite=False)
         root, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
 
         def times(rows: Array) -> Array:
             return blas.dtrmm(1, root, blas.dtrmm(1, root, rows.T, lower=True), lower=True, trans_a=True).T
 
-        return Inverse(times, len(ridge) - np.einsum("ij,ij->j", root, root) @ ridge)
+        by_ridge = np.einsum("ij,ij->j", root, root) @ prior.ridge
+        by_rows = np.square(blas.dtrmm(1, root, prior.rows.T, lower=True)).sum()
+        return Inverse(times, len(root) - by_ridge - by_rows)

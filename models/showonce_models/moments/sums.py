@@ -25,6 +25,7 @@ from .scatter import DenseScatter, Moments
 CLASSES = ("class_ids", "counts", "sums")
 GHOSTS = ("ghost_ids", "ghost_sizes", "ghost_counts", "ghost_sums")
 LARGEST_FEATURE = 16  # a projected one is at most 1; carried ones have no such bound, but stay near it
+DENOISING = 0.15  # more would keep a share of the forgotten images in their class's mean
 MOST_IMAGES = 2**30  # more could overflow `products`
 
 
@@ -59,9 +60,9 @@ def remove(state: Tensors, class_id: int) -> Tensors:
     return _keep(state, CLASSES, state["class_ids"] != class_id) | ghosts | {"products": products}
 
 
-def subtract(state: Tensors, features: Floats, class_ids: Integers, exact: bool) -> Tensors:
+def subtract(before: Tensors, features: Floats, class_ids: Integers, exact: bool) -> Tensors:
     rows = _on_grid(features)
-    state = {name: array.copy() for name, array in state.items()}
+    state = {name: array.copy() for name, array in before.items()}
     state["products"] -= _pack(rows.T @ rows)
     for class_id in np.unique(class_ids):
         own = rows[class_ids == class_id].astype(np.int64)
@@ -72,7 +73,12 @@ def subtract(state: Tensors, features: Floats, class_ids: Integers, exact: bool)
     state = _keep(state, CLASSES, state["counts"] > 0)
     state = _keep(state, GHOSTS, state["ghost_counts"] < state["ghost_sizes"])
     # An exact subtraction can need the repair too: from a state that was repaired or carried before.
-    return state if exact and _freedom(state) and _is_sound(state) else _repaired(state)
+    if exact and _freedom(state) and _is_sound(state):
+        return state
+    scatter, excess = _clipped(_scatter(state), _freedom(state))
+    if not exact and _freedom(before):
+        state["sums"] = _denoised_sums(before, state, excess / len(rows))
+    return _with_scatter(state, scatter)
 
 
 def transform(state: Tensors, matrix: Floats, shift: Floats) -> Tensors:
@@ -113,9 +119,7 @@ def check(state: Tensors, d: int, counts: dict[int, int]) -> None:
     largest = LARGEST_FEATURE * GRID
     sums = np.concatenate([state["sums"], state["ghost_sums"]]).astype(np.float64)
     require((np.abs(sums) <= largest * sizes[:, None]).all(), "a sum is too large")
-    require(
-        np.abs(state["products"].astype(np.float64)).max() <= largest**2 * sizes.sum(), "a sum is too large"
-    )
+    require(np.abs(state["products"].astype(np.float64)).max() <= largest**2 * sizes.sum(), "a sum is too large")
     require(_is_sound(state), "its sums cannot have come from any images")
 
 
@@ -199,14 +203,29 @@ def _is_sound(state: Tensors) -> bool:
     return True
 
 
-def _repaired(state: Tensors) -> Tensors:
-    """With the nearest scatter that is positive semi-definite and of a rank that its images can give."""
-    scatter = _scatter(state)
-    if not (rank := _freedom(state)):
-        return _with_scatter(state, np.zeros_like(scatter))
+def _clipped(scatter: Floats, rank: int) -> tuple[Floats, float]:
+    """The nearest positive semi-definite matrix of this rank, and the summed squares of the negative part."""
     values, vectors = eigh(scatter, driver="evd")
-    roots = vectors[:, -rank:] * np.sqrt(values[-rank:].clip(min=0))
-    return _with_scatter(state, roots @ roots.T)
+    kept = slice(max(len(values) - rank, 0), None)
+    roots = vectors[:, kept] * np.sqrt(values[kept].clip(min=0))
+    return roots @ roots.T, float(np.square(values.clip(max=0)).sum())
+
+
+def _denoised_sums(before: Tensors, after: Tensors, excess: float) -> Integers:
+    """The errors of many inexact images fall on the few that are left, and can swamp their mean.
+
+    A mean can truly move only where the old scatter has spread, while the errors point anywhere. So its move
+    passes through a Wiener filter, as strong as the scatter's negative `excess` an image shows the errors to be.
+    """
+    values, vectors = eigh(_scatter(before), driver="evd")
+    values = values.clip(min=0) + 1e-9
+    error = min(excess / (values.sum() / _freedom(before)) ** 2, 2)
+    old = _keep(before, CLASSES, np.isin(before["class_ids"], after["class_ids"]))
+    gone_per_kept = (old["counts"] / after["counts"] - 1)[:, None]
+    unmoved = old["sums"] / (1 + gone_per_kept)
+    passed = values / (values + DENOISING * error * gone_per_kept * values.mean())
+    sums: Integers = np.rint(unmoved + (after["sums"] - unmoved) @ vectors * passed @ vectors.T).astype(np.int64)
+    return sums
 
 
 def _pack(matrix: Floats) -> Integers:

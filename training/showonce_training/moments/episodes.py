@@ -1,5 +1,6 @@
 """Draws the small sessions that the mapping-model is trained on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,8 +11,13 @@ from showonce_models.arrays import Floats, Integers
 
 MOST_CLASSES = 100
 MOST_SHOTS = 100
-MOST_TAUGHT = 400
+MOST_TAUGHT = 1000
 QUERIES = 96
+# How often an episode is made untidy in each way, as users' sessions are.
+MIXED = 0.3  # each class is several of the domain's, taught one after another
+UNEVEN = 0.3
+BURSTS = 0.1  # the taught images are more like each other than the asked ones are
+TWINS = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,27 +37,54 @@ class Episode(NamedTuple):
     untaught: list[Floats]  # the domain's other classes
 
 
-def draw(domain: Domain, random: np.random.Generator, least_classes: int = 2) -> Episode:
+def draw(domain: Domain, random: np.random.Generator, for_reading: bool) -> Episode:
+    """Episodes `for_reading` the scores include single classes and twins, which would mislead the solve."""
     classes = _in_order(domain, random)
-    modes = 1 if domain.fixed_camera or len(classes) < 16 or random.random() > 0.15 else random.integers(2, 5)
-    shots = _log_uniform(1, min(MOST_SHOTS, modes * len(classes[0])), random)
+    modes = int(random.integers(2, 5)) if len(classes) >= 16 and random.random() < MIXED else 1
+    shots = _log_uniform(modes, max(modes, min(MOST_SHOTS, modes * len(classes[0]))), random)
     most = min(MOST_CLASSES, len(classes) // modes, MOST_TAUGHT // shots)
-    count = _log_uniform(least_classes, most, random)
-    taught = [np.concatenate(classes[i * modes : (i + 1) * modes]) for i in range(count)]
+    count = _log_uniform(1 if for_reading else 2, most, random)
+    taught = [classes[index * modes : (index + 1) * modes] for index in range(count)]
+    if for_reading and count > 3 and modes == 1 and not domain.fixed_camera and random.random() < TWINS:
+        split = random.integers(1, count // 2 + 1)
+        taught[:split] = [[twin] for (images,) in taught[:split] for twin in _twins(images, random)]
 
-    counts = np.full(count, shots)
+    counts, asked = np.full(len(taught), shots), np.full(len(taught), QUERIES / len(taught))
     if domain.fixed_camera:
-        counts[1:] = random.integers(1, 6)
-    elif random.random() < 0.3:
+        counts[0], counts[1:] = random.integers(2, len(classes[0])), random.integers(1, 6)
+        asked[0], asked[1:] = QUERIES / 4, 3  # most frames are good
+    elif random.random() < UNEVEN:
         counts = np.array([_log_uniform(1, 2 * shots, random) for _ in taught])
+    sameness = random.random() if not domain.fixed_camera and random.random() < BURSTS else 0
+    # The last mode has only begun, yet is asked as often as the others.
+    portions = np.r_[np.ones(modes - 1), random.uniform(0.1, 1)]
     support, queries = [], []
-    for images, wanted in zip(taught, counts, strict=True):
-        images = random.permutation(images)
-        kept = min(wanted, len(images) - max(len(images) // 6, 1))
-        support.append(images[:kept])
-        queries.append(images[kept:][: -(-QUERIES // count)])
-    labels = np.repeat(np.arange(count), [len(images) for images in queries])
+    for parts, wanted, asking in zip(taught, counts, asked, strict=True):
+        shown, hidden = [], []
+        for images, portion in zip(parts, portions / portions.sum(), strict=True):
+            images = _burst_first(images, sameness, random)
+            kept = min(math.ceil(wanted * portion), len(images) - max(len(images) // 5, 1))
+            shown.append(images[:kept])
+            hidden.append(random.permutation(images[kept:])[: math.ceil(asking / modes)])
+        support.append(np.concatenate(shown))
+        queries.append(np.concatenate(hidden))
+    labels = np.repeat(np.arange(len(taught)), [len(images) for images in queries])
     return Episode(support, np.concatenate(queries), labels, classes[count * modes :])
+
+
+def _twins(images: Floats, random: np.random.Generator) -> list[Floats]:
+    """One class as two that overlap, like two varieties of apple."""
+    images = _burst_first(images, random.uniform(0.3, 3), random)
+    return np.array_split(images, 2 if len(images) > 3 else 1)
+
+
+def _burst_first(images: Floats, sameness: float, random: np.random.Generator) -> Floats:
+    """Shuffled, but the more `sameness`, the more those like one of them come first, as from one sitting."""
+    images = random.permutation(images)
+    if not sameness:
+        return images
+    distances = np.linalg.norm(images - images[0], axis=1)
+    return images[np.argsort(sameness * distances / (distances[1:].std() + 1e-9) + random.normal(size=len(images)))]
 
 
 def some_images(classes: Sequence[Floats], count: int, random: np.random.Generator) -> Floats:

@@ -1,4 +1,4 @@
-"""Trains the three networks: the ridge's end to end through the solve, then the two that read its scores."""
+"""Trains the three networks: the prior's through the solve, then the two that read the solve's scores."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, pad
 
 from showonce_models.arrays import Floats, Tensors
 from showonce_models.moments import base_model, mapping
@@ -22,120 +22,160 @@ from .row_scatter import episode_moments
 
 HIDDEN = 32
 EPISODES_PER_STEP = 4
-STRANGERS = 24
-# The share of taught classes' images that each setting refuses, over the training episodes.
-REFUSED = {"loose": 0.007, "normal": 0.025, "strict": 0.08}
+IMAGES_PER_STEP = 512
+RATE = 0.003
+CAUTION = 0.01  # holds the prior to its usual one unless leaving it clearly pays
+KNOWN, STRANGERS = 48, 16  # images kept of an episode: of its own classes, and from each source of others
+RIVALS = 48  # the best classes of an image; the rest hardly add to its probabilities
+SHARPNESSES = torch.logspace(-0.5, 1.2, 12)
+# The share of the taught classes' images that each setting refuses, over the training episodes.
+REFUSED = {"loose": 0.012, "normal": 0.04, "strict": 0.12}
 
 
-class Examples(NamedTuple):
+class Answers(NamedTuple):
+    """Of images whose class was taught."""
+
+    clues: Tensor  # [images, clues]
+    margins: Tensor  # [images, 1 + RIVALS]: the true class's, then the smallest of the others
+
+
+class Sightings(NamedTuple):
     clues: Tensor  # [images, clues]
     unknown: Tensor  # [images], 0 or 1
 
 
 class Trainer:
-    def __init__(self, domains: Sequence[Domain], shares: Floats, sizes: tuple[int, ...], seed: int) -> None:
+    def __init__(
+        self, domains: Sequence[Domain], shares: Floats, sizes: tuple[int, ...], nuisances: Floats, seed: int
+    ) -> None:
         self.domains, self.shares = domains, shares / shares.sum()
         self.groups = Groups.of(sizes, torch, torch.float32)
         self.random = np.random.default_rng(seed)
         self.generator = torch.Generator().manual_seed(seed)
-        self.networks: dict[str, Tensor] = {}
+        self.networks = {"nuisances": torch.from_numpy(nuisances)}
 
     def train(self, episodes: int) -> Tensors:
-        self.train_solve(episodes)
-        self.train_gate(episodes // 2)
+        self.train_prior(episodes)
+        answers, sightings = self.observe(episodes * 3 // 2)
+        self.train_temperature(answers, steps=episodes // 2)
+        self.train_gate(sightings, steps=episodes // 3)
         return {name: tensor.detach().numpy() for name, tensor in self.networks.items()}
 
-    def train_solve(self, episodes: int) -> None:
-        samples = [self.draw()[1] for _ in range(min(episodes, 150))]
-        clues = [mapping.ridge_clues(episode_moments(episode.support), self.groups) for episode in samples]
-        parameters = self.create("ridge", torch.cat(clues), outputs=2)
-        with torch.no_grad():
-            clues = [self.read(episode, episode.queries)[2].clues[:8] for episode in samples]
-        parameters += self.create("temperature", torch.cat(clues), outputs=1)
+    def train_prior(self, episodes: int) -> None:
+        samples = (episode_moments(self.draw()[1].support) for _ in range(min(episodes, 150)))
+        self.create("prior", torch.cat([mapping.prior_clues(m, self.groups) for m in samples]), outputs=3)
 
-        def loss() -> Tensor:
+        def episode_loss() -> Tensor:
             episode = self.draw()[1]
-            logits = base_model.logits(self.networks, self.read(episode, episode.queries)[2])
-            return cross_entropy(logits, torch.from_numpy(episode.labels))
-
-        steps = _progress(range(-(-episodes // EPISODES_PER_STEP)), "Training the solve")
-        _minimise(loss, parameters, steps, -(-episodes // EPISODES_PER_STEP), EPISODES_PER_STEP)
-
-    def train_gate(self, episodes: int) -> None:
-        with torch.no_grad():
-            drawn = [
-                self.gate_examples() for _ in _progress(range(episodes + 1), "Showing the gate strangers")
-            ]
-        clues, unknown = (torch.cat(column) for column in zip(*drawn, strict=True))
-        parameters = self.create("gate", clues, outputs=1)
+            fit = self.solve(episode)[1]
+            scores = base_model.score(fit._asdict(), torch.from_numpy(episode.queries))
+            # At the episode's best temperature, or the prior would be bent to make up for a wrong one.
+            logits = scores / (scores.std() + 1e-6)
+            with torch.no_grad():
+                chances = (SHARPNESSES[:, None, None] * logits).log_softmax(2)
+                best = chances[:, range(len(logits)), episode.labels].mean(1).argmax()
+            # The logarithm counts a share of the errors alike in easy and hard episodes.
+            errors = 1 - (1.5 * SHARPNESSES[best] * logits).softmax(1)[range(len(logits)), episode.labels].mean()
+            return (errors + 0.12).log() + CAUTION * fit.chosen.square().mean()
 
         def loss() -> Tensor:
-            rows = torch.randint(len(clues), (512,), generator=self.generator)
-            return binary_cross_entropy_with_logits(
-                run(self.networks, "gate", clues[rows])[:, 0], unknown[rows]
-            )
+            return torch.stack([episode_loss() for _ in range(EPISODES_PER_STEP)]).mean()
 
-        _minimise(loss, parameters, _progress(range(episodes + 1), "Training the gate"), episodes + 1, 1)
-        known = run(self.networks, "gate", clues[unknown == 0]).detach()
+        self.minimise("prior", loss, episodes // EPISODES_PER_STEP)
+
+    @torch.no_grad()
+    def observe(self, episodes: int) -> tuple[Answers, Sightings]:
+        """How the finished solve sees new episodes, as tables that the other networks can go over many times."""
+        answers, sightings = [], []
+        for _ in _progress(episodes, "Observing the solve"):
+            domain, episode = self.draw(for_reading=True)
+            known = self.random.permutation(len(episode.labels))[:KNOWN]
+            others = (self.domains[index] for index in self.random.choice(len(self.domains), 2, p=self.shares))
+            pools = [episode.untaught, *(other.classes for other in others if other is not domain)]
+            if domain.fixed_camera:  # here a new defect is the stranger that matters
+                pools += [episode.untaught] * 2
+            strangers = [some_images(pool, STRANGERS, self.random) for pool in pools if pool]
+            features = torch.from_numpy(np.concatenate([episode.queries[known], *strangers]))
+
+            moments, fit = self.solve(episode)
+            weights = mapping.base_weights(moments, self.groups, fit) | novelty_weights(moments, self.groups)
+            reading = base_model.read(weights, self.groups, features, base_model.score(weights, features))
+            unknown = (torch.arange(len(features)) >= len(known)).float()
+            if domain.fixed_camera:  # a taught defect that would pass as good is better called unknown
+                passes = reading.margins[: len(known), 0] == 0
+                unknown[: len(known)] = passes & torch.from_numpy(episode.labels[known] > 0)
+            sightings.append(Sightings(novelty_clues(weights, self.groups, reading), unknown))
+            if len(episode.support) > 1:
+                margins, labels = reading.margins[: len(known)], torch.from_numpy(episode.labels[known, None])
+                rivals = pad(margins.scatter(1, labels, 1e4), (0, RIVALS), value=1e4).sort(1).values[:, :RIVALS]
+                answers.append(
+                    Answers(reading.temperature_clues[: len(known)], torch.cat([margins.gather(1, labels), rivals], 1))
+                )
+        return Answers(*map(torch.cat, zip(*answers, strict=True))), Sightings(
+            *map(torch.cat, zip(*sightings, strict=True))
+        )
+
+    def train_temperature(self, answers: Answers, steps: int) -> None:
+        self.create("temperature", answers.clues, outputs=1)
+
+        def loss() -> Tensor:
+            clues, margins = self.batch(answers)
+            chances = base_model.logits(self.networks, margins, clues).clamp(min=-40).log_softmax(1)
+            # Above all the top probability must be the chance of being right; the others come second.
+            confidence = chances.amax(1).exp().clamp(max=1 - 1e-5)
+            return binary_cross_entropy(confidence, (margins[:, 0] == 0).float()) - 0.2 * chances[:, 0].mean()
+
+        self.minimise("temperature", loss, steps)
+
+    def train_gate(self, sightings: Sightings, steps: int) -> None:
+        self.create("gate", sightings.clues, outputs=1)
+        noise = 0.15 * sightings.clues.std(0)  # keeps it from leaning on fine traits of the training sets
+
+        def loss() -> Tensor:
+            clues, unknown = self.batch(sightings)
+            clues += noise * torch.randn(clues.shape, generator=self.generator)
+            return binary_cross_entropy_with_logits(run(self.networks, "gate", clues)[:, 0], unknown)
+
+        self.minimise("gate", loss, steps)
+        known = run(self.networks, "gate", sightings.clues[sightings.unknown == 0]).detach()
         for strictness, share in REFUSED.items():
             self.networks[f"gate.{strictness}"] = known.quantile(1 - share)[None]
 
-    def gate_examples(self) -> Examples:
-        domain, episode = self.draw(least_classes=1)
-        known = self.random.permutation(episode.queries)[: 2 * STRANGERS]
-        elsewhere = [images for other in self.domains if other is not domain for images in other.classes[:50]]
-        strangers = [
-            some_images(pool, STRANGERS, self.random) for pool in (episode.untaught, elsewhere) if pool
-        ]
-        moments, weights, reading = self.read(episode, np.concatenate([known, *strangers]))
-        clues = novelty_clues(weights | novelty_weights(moments, self.groups), self.groups, reading)
-        return Examples(clues, (torch.arange(len(clues)) >= len(known)).float())
-
-    def draw(self, least_classes: int = 2) -> tuple[Domain, Episode]:
+    def draw(self, for_reading: bool = False) -> tuple[Domain, Episode]:
         domain = self.domains[self.random.choice(len(self.domains), p=self.shares)]
-        return domain, draw(domain, self.random, least_classes)
+        return domain, draw(domain, self.random, for_reading)
 
-    def read(
-        self, episode: Episode, queries: Floats
-    ) -> tuple[Moments, dict[str, Tensor], base_model.Reading]:
-        moments, features = episode_moments(episode.support), torch.from_numpy(queries)
-        fit = mapping.solve(moments, mapping.choose_ridge(self.networks, moments, self.groups))
-        weights = mapping.base_weights(moments, self.groups, fit)
-        return (
-            moments,
-            weights,
-            base_model.read(weights, self.groups, features, base_model.score(weights, features)),
-        )
+    def solve(self, episode: Episode) -> tuple[Moments, mapping.Fit]:
+        moments = episode_moments(episode.support)
+        return moments, mapping.solve(self.networks, moments, self.groups)
 
-    def create(self, name: str, samples: Tensor, outputs: int) -> list[Tensor]:
-        """A network that standardises inputs like `samples` and at first answers 0. Gives its parameters."""
+    def batch(self, table: Answers | Sightings) -> list[Tensor]:
+        rows = torch.randint(len(table.clues), (IMAGES_PER_STEP,), generator=self.generator)
+        return [column[rows] for column in table]
+
+    def create(self, name: str, samples: Tensor, outputs: int) -> None:
+        """A network that standardises inputs like `samples`, and at first answers 0."""
         inputs = samples.shape[1]
         trained = {f"{name}.shortcut": torch.zeros(inputs, outputs)}
-        for part, shape in (
-            ("first", (inputs, HIDDEN)),
-            ("second", (HIDDEN, HIDDEN)),
-            ("last", (HIDDEN, outputs)),
-        ):
+        shapes = {"first": (inputs, HIDDEN), "second": (HIDDEN, HIDDEN), "last": (HIDDEN, outputs)}
+        for part, shape in shapes.items():
             gain = 0 if part == "last" else shape[0] ** -0.5
             trained[f"{name}.{part}.weight"] = gain * torch.randn(shape, generator=self.generator)
             trained[f"{name}.{part}.bias"] = torch.zeros(shape[1])
-        self.networks |= trained | {f"{name}.centre": samples.mean(0), f"{name}.scale": samples.std(0) + 0.1}
-        return [tensor.requires_grad_() for tensor in trained.values()]
+        self.networks |= {key: tensor.requires_grad_() for key, tensor in trained.items()}
+        self.networks |= {f"{name}.centre": samples.mean(0), f"{name}.scale": samples.std(0) + 0.1}
+
+    def minimise(self, name: str, loss: Callable[[], Tensor], steps: int) -> None:
+        parameters = [p for key, p in self.networks.items() if key.startswith(name) and p.requires_grad]
+        optimiser = torch.optim.AdamW(parameters, lr=RATE, weight_decay=0.1, fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        for _ in _progress(steps, f"Training the {name}"):
+            optimiser.zero_grad()
+            loss().backward()
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+            optimiser.step()
+            schedule.step()
 
 
-def _minimise(
-    loss: Callable[[], Tensor], parameters: list[Tensor], steps: Iterable[int], total: int, repeats: int
-) -> None:
-    optimiser = torch.optim.AdamW(parameters, lr=0.01, weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, total)
-    for _ in steps:
-        optimiser.zero_grad()
-        for _ in range(repeats):
-            (loss() / repeats).backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimiser.step()
-        schedule.step()
-
-
-def _progress(steps: range, description: str) -> Iterable[int]:
-    return track(steps, description, console=Console(stderr=True))
+def _progress(steps: int, description: str) -> Iterable[int]:
+    return track(range(steps), description, console=Console(stderr=True))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from showonce_models.arrays import Floats
-from showonce_models.moments.scatter import Inverse, Moments
+from showonce_models.moments.scatter import Inverse, Moments, Prior
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,16 @@ class RowScatter:
     def times(self, rows: Tensor) -> Tensor:
         return rows @ self.rows.T @ self.rows
 
-    def inverse(self, ridge: Tensor) -> Inverse:
-        """By Woodbury's identity, through a matrix of [images, images]."""
-        scaled = self.rows / ridge
-        core = torch.linalg.inv(scaled @ self.rows.T + torch.eye(len(scaled)))
-        return Inverse(lambda rows: rows / ridge - rows @ scaled.T @ core @ scaled, len(core) - core.trace())
+    def inverse(self, prior: Prior) -> Inverse:
+        rows = torch.cat([self.rows, prior.rows])
+        if len(rows) > rows.shape[1]:
+            scatter = self.rows.T @ self.rows
+            whole = torch.linalg.inv(scatter + prior.rows.T @ prior.rows + prior.ridge.diag())
+            return Inverse(lambda other: other @ whole, (scatter * whole).sum())
+        scaled = rows / prior.ridge  # Woodbury's identity, through a matrix of [rows, rows]
+        core = torch.linalg.inv(scaled @ rows.T + torch.eye(len(rows)))
+        used = (1 - core.diagonal()[: len(self.rows)]).sum()
+        return Inverse(lambda other: other / prior.ridge - other @ scaled.T @ core @ scaled, used)
 
 
 def episode_moments(support: list[Floats]) -> Moments:
