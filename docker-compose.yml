@@ -32,6 +32,7 @@ x-showonce: &showonce
 services:
   api:
     <<: *showonce
+    scale: ${API_REPLICAS:-1}
     ports:
       - "${PUBLISH:-8000}:${SHOWONCE_PORT:-8000}" # replicas need a range: PUBLISH=127.0.0.1:8001-8003
     volumes:
@@ -41,6 +42,7 @@ services:
 
   worker:
     <<: *showonce
+    scale: ${WORKER_REPLICAS:-1}
     command: [showonce, worker]
     healthcheck: { disable: true } # the image's check is an HTTP request, and a worker does not listen
     volumes:
