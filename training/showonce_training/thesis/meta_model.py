@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from .base_model import CLASSES, FEATURES, HIDDEN_UNITS, Layers, random_layers, rescale
+from .base_model import CLASSES, FEATURES, HIDDEN_UNITS, Layers, rescale
 
 SHRINKAGE = 6.0  # whitening spares directions with less than this many times the mean variance
+SHOT_GAIN = 0.35  # how much a shot weighs against the weights, before training
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,12 @@ class FixedMetaModel(MetaModel):
 
     positions: Tensor
 
-    def __init__(self, size: Size, features: Tensor, hidden_units: int = 0) -> None:
+    def __init__(self, size: Size, features: Tensor) -> None:
         super().__init__(size, features)
-        self.initial = nn.ParameterList(random_layers(hidden_units))
-        self.register_buffer("positions", sinusoids(CLASSES, size.width), persistent=False)
+        self.initial = nn.ParameterList([torch.zeros(CLASSES, FEATURES + 1)])
+        # Positions leak into the weights, so they are faint, and differ most where the features vary least.
+        self.register_buffer("positions", 0.1 * sinusoids(CLASSES, size.width).flip(-1), persistent=False)
+        nn.init.constant_(self.encoder.get_parameter(f"{size.layers - 1}.norm2.weight"), SHOT_GAIN)
 
     def start(self, episodes: int, classes: int) -> Layers:
         return [layer.expand(episodes, -1, -1) for layer in self.initial]
@@ -101,9 +104,10 @@ class TwoLayerMetaModel(FixedMetaModel):
     """Section 5.4: a token for each hidden unit and for each class."""
 
     def __init__(self, size: Size, features: Tensor) -> None:
-        super().__init__(size, features, HIDDEN_UNITS)
+        super().__init__(size, features)
         # Hidden unit i starts as a token's value i, so that an encoded shot suits the second layer.
-        self.initial[0] = rescale(self.write.weight.detach().T[:HIDDEN_UNITS]).contiguous()
+        hidden = rescale(self.write.weight.detach().T[:HIDDEN_UNITS]).contiguous()
+        self.initial = nn.ParameterList([hidden, torch.zeros(CLASSES, HIDDEN_UNITS + 1)])
         self.read_output = linear_map(torch.eye(size.width, HIDDEN_UNITS + 1))
         self.write_output = linear_map(torch.eye(HIDDEN_UNITS + 1, size.width))
 
@@ -121,18 +125,26 @@ class OrderedMetaModel(FixedMetaModel):
     """
 
     def __init__(self, size: Size, features: Tensor) -> None:
-        super().__init__(size, features, HIDDEN_UNITS)
-        fan_in = self.initial[1].detach()[:, :-1]
+        super().__init__(size, features)
+        # Each unit starts out active, and speaks for one class or against it.
+        roles = torch.cat([torch.eye(CLASSES), -torch.eye(CLASSES)], dim=1)
+        fan_in = rescale(roles.repeat(1, HIDDEN_UNITS // roles.shape[1]))
+        self.initial = nn.ParameterList([rescale(torch.ones(HIDDEN_UNITS, FEATURES + 1)), pad(fan_in, (0, 1))])
         self.gather, self.spread = nn.Parameter(fan_in.clone()), nn.Parameter(fan_in.T.contiguous())
         self.read_output = linear_map(torch.zeros(size.width, HIDDEN_UNITS + 1))
         self.write_output = linear_map(torch.zeros(HIDDEN_UNITS + 1, size.width))
 
     def forward(self, weights: Layers, shot: Tensor, counts: Tensor) -> Layers:
         hidden, output = weights
-        rows = standardised(rescale(self.gather @ hidden))
+        rows = standardised(self.gather @ hidden) * (CLASSES / HIDDEN_UNITS) ** 0.5
         tokens = self.transform(self.read(rows) + self.read_output(output), shot)
         hidden = self.initial[0] + self.spread @ self.write(tokens)
         return [rescale(hidden), rescale(self.initial[1] + self.write_output(tokens) / FEATURES)]
+
+    def base_model(self, weights: Layers) -> Layers:
+        """Two rescaled layers that agree give scores so sure that the validation error would mislead."""
+        hidden, output = weights
+        return [hidden, output * 0.35]
 
 
 class OpenMetaModel(MetaModel):

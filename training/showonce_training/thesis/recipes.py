@@ -47,11 +47,11 @@ class Recipe:
     steps: int = 5  # the thesis's k
     drift: bool = False  # train on drifting episodes; the open model's always include some
     batch: int = 32  # episodes of four classes, or as many classes in all
-    episodes: int = 2048  # that batches are drawn from; the open model's are always new
-    rate: float = 0.2  # the factor on Vaswani's schedule
-    updates: int = 400  # at most
+    episodes: int = 1024  # that batches are drawn from; the open model's are always new
+    rate: float = 0.1  # the factor on Vaswani's schedule
+    updates: int = 200  # at most
     validate_every: int = 50
-    patience: int = 3  # validations with no new best
+    patience: int = 2  # validations with no new best
 
     def __post_init__(self) -> None:
         if self.model == "open" and self.method != "1.1":
@@ -70,7 +70,9 @@ def usual_recipe(model: str, method: str) -> Recipe:
     if model == "open":
         return replace(recipe, steps=8, batch=24, rate=0.02, updates=300)
     if model == "two-layer":
-        return replace(recipe, size="narrow", batch=8, episodes=256, rate=0.03, updates=100)
+        return replace(recipe, size="narrow", batch=8, episodes=192, rate=0.02, updates=50)
     if model == "ordered":
-        return replace(recipe, batch=16, episodes=512, rate=0.1)
-    return recipe if METHODS[method].loss == "targets" else replace(recipe, rate=0.02, updates=100)
+        return replace(recipe, batch=16, episodes=384)
+    if method == "3.1":
+        return replace(recipe, updates=400, patience=4)
+    return recipe if method == "2" else replace(recipe, rate=0.02, updates=100)

@@ -42,9 +42,9 @@ CIFAR_IMAGES = 40  # a subclass; those that an episode does not teach are its qu
 
 BASELINES = {"training": Baseline(keeps_images=True), "fine-tuning": Baseline()}
 GLUE = {"fine-tuning + GLUE": Baseline(glue=True), "fine-tuning + GLUE + freeze": Baseline(glue=True, freeze=True)}
-LONG = replace(usual_recipe("linear", "3.1"), steps=STREAM_STEPS, batch=8, episodes=512)
+LONG = replace(usual_recipe("linear", "3.1"), steps=STREAM_STEPS, batch=8, episodes=256, rate=0.02, updates=150)
 DRIFTING = replace(LONG, drift=True)
-UNTRAINED = {model: replace(usual_recipe(model, "1.1"), rate=0, updates=0) for model in ("open", "linear")}
+UNTRAINED = {model: replace(usual_recipe(model, "1.1"), rate=0, updates=0) for model in ("open", "linear", "two-layer")}
 
 
 class Trial(NamedTuple):
@@ -80,7 +80,8 @@ class Reproduction:
         """Tables A.16 and A.17."""
         baselines = {name: replace(baseline, hidden_units=HIDDEN_UNITS) for name, baseline in BASELINES.items()}
         methods = {method: usual_recipe("two-layer", method) for method in ("1.1", "1.2", "3.2")}
-        contenders = {"3.1, ordered": usual_recipe("ordered", "3.1"), **baselines, **methods}
+        contenders: dict[str, Contender] = {"3.1, ordered": usual_recipe("ordered", "3.1"), **baselines, **methods}
+        contenders["untrained"] = UNTRAINED["two-layer"]
         return self._report(self._trial("Two-layer", 1), contenders)
 
     def feeds(self) -> Report:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def unroll(model: MetaModel, batch: Batch, teacher_forcing: bool = False) -> Lay
     chain = []
     for step in range(steps):
         weights = model(weights, batch.shots[:, step], batch.counts[:, step])
-        chain.append(model.base_model(weights))
+        chain.append(weights)
     return [torch.stack(layer, dim=1) for layer in zip(*chain, strict=True)]
 
 
@@ -59,7 +60,8 @@ def training_loss(model: MetaModel, batch: Batch, method: Method) -> Tensor:
         # Equation 4.5, in units of each layer's variance.
         errors = [mse_loss(w, t) * w.shape[-1] for w, t in zip(weights, batch.targets, strict=True)]
         return torch.stack(errors).mean()
-    return query_loss(weights, batch.asking_what_was_taught() if method.loss == "shots" else batch)
+    asking = batch.asking_what_was_taught() if method.loss == "shots" else batch
+    return query_loss(model.base_model(weights), asking)
 
 
 def train(recipe: Recipe, training: Images, validation: Images, file: Path) -> MetaModel:
@@ -93,7 +95,7 @@ def train(recipe: Recipe, training: Images, validation: Images, file: Path) -> M
             optimiser.step()
         model.eval()
         with torch.no_grad(), low_precision(training.features):
-            error = torch.stack([query_loss(unroll(model, batch), batch) for batch in held_out]).mean().item()
+            error = fmean(training_loss(model, batch, METHODS["1.1"]).item() for batch in held_out)
         console.print(f"{file.stem}: update {last}, loss {loss.item():.4f}, validation error {error:.4f}")
         checkpoint.save(last, error)
     model.load_state_dict(checkpoint.best)
