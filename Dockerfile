@@ -22,8 +22,6 @@ RUN --mount=type=cache,target=/var/cache/huggingface \
     pip install --no-cache-dir --no-deps /opt/source \
     && HF_HOME=/var/cache/huggingface showonce export $MODELS
 
-# On a GPU, torch would build a few kernels of its own on first use, with a C compiler that is not here.
-ENV TORCH_DISABLE_NATIVE_JIT=1
 ENV SHOWONCE_HOST=0.0.0.0 SHOWONCE_PORT=8000 SHOWONCE_DATA_DIR=/data
 USER 1000:1000
 VOLUME /data

@@ -27,10 +27,10 @@ def _translated_errors() -> Iterator[None]:
         raise FileMissing(
             "A file of this session's tasks is missing. All replicas must share SHOWONCE_FILES."
         ) from error
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    except Exception as error:  # each file system has errors of its own, and not all are OSErrors
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise StorageFull("The disk for tasks' files is full.") from error
-        raise Unavailable(f"Tasks' files cannot be reached: {error.strerror or type(error).__name__}.") from error
+        raise Unavailable(f"Tasks' files cannot be reached: {type(error).__name__}.") from error
 
 
 class Files:

@@ -17,7 +17,6 @@ from showonce.errors import ShowonceError
 from showonce_models.exports import Export
 from showonce_models.runtime import resolve_device, usable_cores
 
-from .keys import Keys
 from .models import Models
 from .service import Service
 from .settings import Settings
@@ -67,16 +66,10 @@ async def _prepare(settings: Settings) -> None:
     store = open_store(settings.store_url)
     try:
         await store.read("sessions", "-", [])
-        backbone = (await Models(settings).learner(settings.model)).backbone
-        await asyncio.to_thread(Export(backbone, settings.cache_dir).ensure, settings.weights_dir)
-        if first := await Keys(settings, store).issue_first():
-            print(
-                f"\nOther machines can reach this server, so it needs an API key. Here is the first, shown only "
-                f"now:\n\n    {first.key}\n\nSend it as `Authorization: Bearer <key>`.\n",
-                flush=True,
-            )
     finally:
         await store.close()
+    backbone = (await Models(settings).learner(settings.model)).backbone
+    await asyncio.to_thread(Export(backbone, settings.cache_dir).ensure, settings.weights_dir)
 
 
 def application() -> "FastAPI":

@@ -31,6 +31,13 @@ PAGE_HEADERS = {
     "frame-ancestors 'none'",
     "Cache-Control": "no-cache",
 }
+FIRST_KEY_NOTICE = """
+Other machines can reach this server, so it needs an API key. Here is the first, shown only now:
+
+    {}
+
+Send it as `Authorization: Bearer <key>`.
+"""
 
 
 class _Static(StaticFiles):
@@ -43,6 +50,9 @@ class _Static(StaticFiles):
 def build_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # Only now that the start has worked, or the key could be lost with a failed container's log.
+        if first := await service.keys.issue_first():
+            print(FIRST_KEY_NOTICE.format(first.key), flush=True)
         housekeeping = asyncio.create_task(keep_house(service))
         yield
         housekeeping.cancel()
