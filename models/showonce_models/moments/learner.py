@@ -18,7 +18,7 @@ from .carrying import fit_map
 from .groups import Groups
 from .held_out import held_out_scores
 from .networks import Array, Arrays, run
-from .novelty import novelty_clues, novelty_weights
+from .novelty import novelty_clues, novelty_weights, situation
 from .projection import GRID, Projection
 from .scatter import Moments
 
@@ -123,8 +123,9 @@ class MomentsLearner:
         moments, groups = sums.moments(state), self._solving_groups
         fit = mapping.solve(self._networks, moments, groups)
         weights = mapping.base_weights(moments, groups, fit) | novelty_weights(moments, groups)
-        stored = {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
-        return stored | {"class_ids": state["class_ids"]}, moments, fit
+        stored: Tensors = {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
+        stored |= {"class_ids": state["class_ids"], "situation": np.array([situation(moments)])}
+        return stored, moments, fit
 
 
 def _classify(
@@ -139,7 +140,7 @@ def _classify(
         unknown = confidence < 0
     else:
         novelty = run(networks, "gate", novelty_clues(weights, groups, reading))
-        unknown = novelty[:, 0] > networks[f"gate.{strictness}"]
+        unknown = novelty[:, 0] > xp.take(networks[f"gate.{strictness}"], weights["situation"])
     return scores, {"probabilities": probabilities, "confidence": confidence, "unknown": unknown}
 
 

@@ -15,7 +15,7 @@ from .networks import Array, Arrays, run
 from .scatter import Inverse, Moments, Prior
 
 LEAST_RIDGE = 1e-4  # far above what rounding can take from the scatter, so that the solve cannot fail
-MOST_NUISANCE = 25
+MOST_NUISANCE = 16  # times the class token's ridge
 LEAST_SPREAD = 1e-5  # a squared distance below the extractor's own noise
 
 

@@ -18,6 +18,11 @@ DIRECTIONS = 44
 DAMPING = 0.25  # a direction is half removed when all images together give it this share of one image's spread
 
 
+def situation(moments: Moments) -> int:
+    """Which of the gate's thresholds holds: 0 as a rule, 1 at one image a class, 2 with a single class."""
+    return 2 if moments.means.shape[0] == 1 else int(not moments.freedom)
+
+
 def novelty_weights(moments: Moments, groups: Groups) -> dict[str, Array]:
     xp = array_namespace(moments.means)
     within = spreads(moments, groups).within

@@ -14,7 +14,7 @@ from showonce_models.arrays import Floats, Tensors
 from showonce_models.moments import base_model, mapping
 from showonce_models.moments.groups import Groups
 from showonce_models.moments.networks import run
-from showonce_models.moments.novelty import novelty_clues, novelty_weights
+from showonce_models.moments.novelty import novelty_clues, novelty_weights, situation
 from showonce_models.moments.scatter import Moments
 
 from .episodes import Domain, Episode, draw, some_images
@@ -28,8 +28,10 @@ CAUTION = 0.01  # holds the prior to its usual one unless leaving it clearly pay
 KNOWN, STRANGERS = 48, 16  # images kept of an episode: of its own classes, and from each source of others
 RIVALS = 48  # the best classes of an image; the rest hardly add to its probabilities
 SHARPNESSES = torch.logspace(-0.5, 1.2, 12)
-# The share of the taught classes' images that each setting refuses, over the training episodes.
-REFUSED = {"loose": 0.012, "normal": 0.04, "strict": 0.12}
+# The share of the taught classes' images to refuse in each `situation`, over the training episodes. Those are
+# made hard, and a usual session sees about half as many refused.
+REFUSED = (0.05, 0.1, 0.075)
+STRICTNESS = {"loose": 0.3, "normal": 1, "strict": 2.5}
 
 
 class Answers(NamedTuple):
@@ -42,6 +44,7 @@ class Answers(NamedTuple):
 class Sightings(NamedTuple):
     clues: Tensor  # [images, clues]
     unknown: Tensor  # [images], 0 or 1
+    situations: Tensor  # [images]
 
 
 class Trainer:
@@ -59,6 +62,7 @@ class Trainer:
         answers, sightings = self.observe(episodes * 3 // 2)
         self.train_temperature(answers, steps=episodes // 2)
         self.train_gate(sightings, steps=episodes // 3)
+        self.set_thresholds(sightings)
         return {name: tensor.detach().numpy() for name, tensor in self.networks.items()}
 
     def train_prior(self, episodes: int) -> None:
@@ -104,7 +108,8 @@ class Trainer:
             if domain.fixed_camera:  # a taught defect that would pass as good is better called unknown
                 passes = reading.margins[: len(known), 0] == 0
                 unknown[: len(known)] = passes & torch.from_numpy(episode.labels[known] > 0)
-            sightings.append(Sightings(novelty_clues(weights, self.groups, reading), unknown))
+            situations = torch.full_like(unknown, situation(moments))
+            sightings.append(Sightings(novelty_clues(weights, self.groups, reading), unknown, situations))
             if len(episode.support) > 1:
                 margins, labels = reading.margins[: len(known)], torch.from_numpy(episode.labels[known, None])
                 rivals = pad(margins.scatter(1, labels, 1e4), (0, RIVALS), value=1e4).sort(1).values[:, :RIVALS]
@@ -132,14 +137,21 @@ class Trainer:
         noise = 0.15 * sightings.clues.std(0)  # keeps it from leaning on fine traits of the training sets
 
         def loss() -> Tensor:
-            clues, unknown = self.batch(sightings)
+            clues, unknown, _ = self.batch(sightings)
             clues += noise * torch.randn(clues.shape, generator=self.generator)
             return binary_cross_entropy_with_logits(run(self.networks, "gate", clues)[:, 0], unknown)
 
         self.minimise("gate", loss, steps)
-        known = run(self.networks, "gate", sightings.clues[sightings.unknown == 0]).detach()
-        for strictness, share in REFUSED.items():
-            self.networks[f"gate.{strictness}"] = known.quantile(1 - share)[None]
+
+    @torch.no_grad()
+    def set_thresholds(self, sightings: Sightings) -> None:
+        clues, _, situations = (column[sightings.unknown == 0] for column in sightings)
+        novelty = run(self.networks, "gate", clues)[:, 0]
+        # A very short run may not have met every situation.
+        samples = [novelty[situations == index] if index in situations else novelty for index in range(len(REFUSED))]
+        for strictness, factor in STRICTNESS.items():
+            thresholds = [own.quantile(1 - factor * share) for own, share in zip(samples, REFUSED, strict=True)]
+            self.networks[f"gate.{strictness}"] = torch.stack(thresholds)
 
     def draw(self, for_reading: bool = False) -> tuple[Domain, Episode]:
         domain = self.domains[self.random.choice(len(self.domains), p=self.shares)]

@@ -39,23 +39,28 @@ def meta_train(
         replace(_domain(images, extract(images)), fixed_camera=images.name == Studio.fixed_camera.__name__)
         for images in synthetic_sets(sets, recipe.synthetic_domains, recipe.seed)
     ]
-    projection = Projection(backbone, _principal_directions(real + synthetic, backbone))
+    shares = np.array(
+        [(1 - SYNTHETIC_SHARE) / len(real) for _ in real] + [SYNTHETIC_SHARE / len(synthetic) for _ in synthetic]
+    )
+
+    projection = Projection(backbone, _principal_directions(real + synthetic, shares, backbone))
     domains = [replace(domain, classes=list(map(projection, domain.classes))) for domain in real + synthetic]
     nuisances = _nuisances(domains[: len(real)], projection.sizes)
-    shares = [(1 - SYNTHETIC_SHARE) / len(real) for _ in real] + [SYNTHETIC_SHARE / len(synthetic) for _ in synthetic]
-    trainer = Trainer(domains, np.array(shares), projection.sizes, nuisances, recipe.seed)
+    trainer = Trainer(domains, shares, projection.sizes, nuisances, recipe.seed)
     learner = MomentsLearner(projection, trainer.train(recipe.episodes))
     provenance = {"trained_on": ", ".join(images.name for images in sets)} | asdict(recipe)
     return learner.to_bytes({key: str(value) for key, value in provenance.items()})
 
 
-def _principal_directions(domains: Sequence[Domain], backbone: Backbone) -> Tensors:
+def _principal_directions(domains: Sequence[Domain], shares: Floats, backbone: Backbone) -> Tensors:
+    images = [sum(map(len, domain.classes)) for domain in domains]
+    weights = np.repeat(shares / shares.sum() / images, images).astype(np.float32)
     tensors = {}
     for name, kept in KEPT.items():
-        rows = np.concatenate([images[:, backbone.groups[name]] for d in domains for images in d.classes])
-        centre = rows.mean(axis=0)
+        rows = np.concatenate([own[:, backbone.groups[name]] for d in domains for own in d.classes])
+        centre = weights @ rows
         units = (rows - centre) / np.linalg.norm(rows - centre, axis=1, keepdims=True).clip(min=1e-6)
-        directions = np.linalg.eigh(units.T @ units).eigenvectors[:, ::-1][:, :kept]
+        directions = np.linalg.eigh(units.T * weights @ units).eigenvectors[:, ::-1][:, :kept]
         tensors |= {f"{name}.centre": centre, f"{name}.directions": directions.astype(np.float16)}
     return tensors
 
