@@ -39,7 +39,8 @@ def carried(
 def quotas(uploaded_ids: Integers) -> dict[int, int]:
     """How many uploads of each class to hold out: none at all if they would be too few to show anything."""
     classes, sizes = np.unique(uploaded_ids, return_counts=True)
-    counts = sizes // max(HOLD_OUT_ONE_IN, -(-len(uploaded_ids) // MOST_HELD_OUT))
+    counts = np.minimum(sizes // HOLD_OUT_ONE_IN, np.maximum(sizes * MOST_HELD_OUT // max(len(uploaded_ids), 1), 1))
+    counts[counts.cumsum() > MOST_HELD_OUT] = 0
     if counts.sum() < FEWEST_HELD_OUT:
         return {}
     return dict(zip(classes.tolist(), counts.tolist(), strict=True))
