@@ -77,7 +77,7 @@ class LargeImages:
 def _flip_and_brighten(pixels: Tensor) -> Tensor:
     flip, brightness = torch.rand(2, len(pixels), 1, 1, 1, device=pixels.device)
     flipped = torch.where(flip < 0.5, pixels.flip(2), pixels)
-    return (flipped * (1 + BRIGHTNESS * (2 * brightness - 1))).clamp(max=255)
+    return torch.clamp(flipped * (1 + BRIGHTNESS * (2 * brightness - 1)), max=255)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class ResNet(nn.Module):
         self.width = width
         self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
         self.register_buffer("deviation", 255 * torch.tensor(deviation), persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Activations:
         """[images, height, width, 3], from 0 to 255."""

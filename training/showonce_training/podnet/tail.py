@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
+from timm.layers.norm import LayerNorm
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
@@ -42,10 +43,9 @@ class Tail(nn.Module):
     def __init__(self, weights: Tensors) -> None:
         super().__init__()
         width = len(weights["norm.weight"])
-        norm = partial(nn.LayerNorm, eps=1e-6)
-        block = partial(Block, width, width // HEAD_WIDTH, qkv_bias=True, init_values=1.0, norm_layer=norm)
+        block = partial(Block, width, width // HEAD_WIDTH, qkv_bias=True, init_values=1.0, norm_layer=LayerNorm)
         self.blocks = nn.ModuleDict({str(index): block() for index in range(TRUNK_BLOCKS, BLOCKS)})
-        self.norm = norm(width)
+        self.norm = LayerNorm(width)
         self.load_state_dict({name: torch.tensor(tensor) for name, tensor in weights.items()})
 
     def forward(self, tokens: Tensor) -> Activations:
@@ -106,7 +106,10 @@ def tune(
 ) -> Iterator[int]:
     """Train `tail` and `classifier` in place, yielding the size of each batch done."""
     model = PodNet(tail.to(tokens.device), classifier.to(tokens.device), tuning.objective, has_bfloat16(tokens.device))
-    groups = [{"params": tail.parameters()}, {"params": [classifier.old, classifier.new], "lr": PROXY_RATE}]
+    groups: list[dict[str, Any]] = [
+        {"params": tail.parameters()},
+        {"params": [classifier.old, classifier.new], "lr": PROXY_RATE},
+    ]
     optimiser = torch.optim.AdamW(groups, tuning.rate, weight_decay=0.0, fused=True)
     return model.train(Lesson(tokens, rows, targets, EPOCHS, tuning.batch_size), optimiser, _schedule, factor)
 

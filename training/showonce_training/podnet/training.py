@@ -54,7 +54,7 @@ class Lesson:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in it. Emulated, it is far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
