@@ -109,6 +109,7 @@ def test_several_processes_serve_as_one_and_idle_sessions_expire(start_server, i
     ("settings", "cause"),
     [
         ({"device": "cuda", "processes": 1}, "--device cpu"),
+        ({"device": "cuda", "processes": 2}, "--device cpu"),
         ({"model": "huge"}, "no model 'huge'"),
         ({"store": "postgres://localhost"}, "sqlite:///"),
         ({"api_key": "short"}, "SHOWONCE_API_KEY"),

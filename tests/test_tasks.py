@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -167,3 +168,26 @@ def test_a_killed_workers_task_is_run_again(start_server, started, redis):
     session = ok(server.http.get("/sessions/s"))
     assert (list(session["classes"].values()), "attempt=2" in first.log) == ([len(images)], True)
     wait_for(lambda: images_kept(server) == 0, 30)
+
+
+def test_a_correction_made_during_a_task_stands(server, session_id):
+    http, images = server.http, sample("neu-defects", 0, 100, classes=1)
+    learn(http, session_id, images[:2])
+    task = start_task(http, session_id, images, exemplars=0)
+    wait_for(lambda: ok(http.get(f"/sessions/{session_id}/tasks/{task['id']}"))["progress"], pause=0.01)
+    learn(http, session_id, [(images[0][0], "corrected")])
+    forget(http, session_id, images[1:2])
+    assert await_task(http, task)["state"] == "done"
+    assert ok(http.get(f"/sessions/{session_id}"))["classes"] == {images[0][1]: 98, "corrected": 1}
+
+
+def test_deleting_a_session_during_an_upload_leaves_no_image(start_server):
+    server = start_server()
+    task = start_task(server.http, "s", sample("cifar100", 0, 1, classes=1), start=False)
+    with ThreadPoolExecutor() as pool:
+        path = f"/sessions/s/tasks/{task['id']}/images"
+        upload = pool.submit(server.client(None).post, path, **form(sample("cifar100", 1, 5)))
+        wait_for(lambda: len(files_of(server)) > 10, pause=0.001)
+        ok(server.http.delete("/sessions/s"), 204)
+        assert upload.result().status_code in (200, 404, 503)
+    assert files_of(server) == []

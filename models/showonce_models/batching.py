@@ -3,15 +3,16 @@
 import queue
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnxruntime import OrtValue, RunOptions
 
-from .arrays import Pixels
+from .arrays import Floats, Pixels
 from .backbones import Device
+from .errors import ExtractorUnavailable
 from .exports import Export
 from .extractor import Extraction, Extractor, Loader
 from .runtime import open_on_cpu, open_on_cuda
@@ -19,20 +20,26 @@ from .runtime import open_on_cpu, open_on_cuda
 BATCH_SIZES = (1, 4, 16, 32)
 DTYPES = {"tensor(uint8)": np.uint8, "tensor(float16)": np.float16, "tensor(float)": np.float32}
 
+# While a CUDA graph is being captured, no other thread of the process may allocate, free or wait on the GPU.
+_GPU = threading.RLock()
 
-@dataclass(eq=False)
+
 class _Stage:
-    """A graph with buffers at fixed addresses for each batch size, as replaying a CUDA graph requires."""
+    def __init__(self, graph: Path | bytes, device: Device, replayed: bool) -> None:
+        self._device = device
+        self._bound: dict[int, tuple[Any, dict[str, Any]]] = {}
+        with _GPU:
+            self.session = open_on_cuda(graph, replayed) if device == "cuda" else open_on_cpu(graph)
 
-    session: Any
-    device: Device
-    _bound: dict[int, tuple[Any, dict[str, Any]]] = field(default_factory=dict)
+    def __del__(self) -> None:
+        with _GPU:
+            vars(self).clear()
 
     def allocate(self, port: Any, size: int) -> Any:
-        return OrtValue.ortvalue_from_shape_and_type([size, *port.shape[1:]], DTYPES[port.type], self.device)
+        return OrtValue.ortvalue_from_shape_and_type([size, *port.shape[1:]], DTYPES[port.type], self._device)
 
-    def run(self, size: int, source: Any) -> dict[str, Any]:
-        """`source` must be the same buffer on every run of one size."""
+    def replay(self, size: int, source: Any) -> dict[str, Any]:
+        """The first run of a size captures its CUDA graph, so `source` must be the same buffer ever after."""
         if size not in self._bound:
             binding = self.session.io_binding()
             binding.bind_ortvalue_input(self.session.get_inputs()[0].name, source)
@@ -51,7 +58,7 @@ class _Stage:
 @dataclass
 class _Job:
     pixels: Pixels
-    tail: _Stage | None
+    tail: _Stage | None  # a tuned one
     keep_tokens: bool
     future: Future[Extraction]
 
@@ -66,13 +73,15 @@ class BatchingExtractor(Extractor[_Stage]):
         super().__init__(export, "cuda", pool)  # the GPU's precision, also where tests run this on a CPU
         self.provider = self._trunk.session.get_providers()[0]
         port = self._trunk.session.get_inputs()[0]
-        self._pixels = {size: self._trunk.allocate(port, size) for size in BATCH_SIZES}
+        with _GPU:
+            self._pixels = {size: self._trunk.allocate(port, size) for size in BATCH_SIZES}
         self._staging = np.zeros((BATCH_SIZES[-1], *port.shape[1:]), np.uint8)
         self._waiting: queue.SimpleQueue[list[_Job]] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="batches", daemon=True).start()
 
     def _open(self, graph: Path | bytes) -> _Stage:
-        return _Stage(open_on_cuda(graph) if self._device == "cuda" else open_on_cpu(graph), self._device)
+        # Tuned tails, which come as bytes, come and go and see few images each: too few to capture graphs for.
+        return _Stage(graph, self._device, replayed=isinstance(graph, Path))
 
     def submit(self, load: Loader, tail: _Stage | None = None, tokens: bool = False) -> Future[Extraction]:
         future: Future[Extraction] = Future()
@@ -80,7 +89,7 @@ class BatchingExtractor(Extractor[_Stage]):
         def decode() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    self._waiting.put([_Job(load(), tail or self._stock_tail, tokens, future)])
+                    self._waiting.put([_Job(load(), tail, tokens, future)])
                 except Exception as error:
                     future.set_exception(error)
 
@@ -88,12 +97,20 @@ class BatchingExtractor(Extractor[_Stage]):
         return future
 
     def warm_up(self) -> None:
-        """Capture each size's graph now, which is slow, rather than under a request."""
+        """Capture each size's graph now, then check that their replays agree. A faulty one raises no error."""
         self.probe()
-        for size in BATCH_SIZES * 3:  # the runtime captures on a later run than the first
-            jobs = [_Job(self._staging[0].copy(), self._stock_tail, False, Future()) for _ in range(size)]
-            self._waiting.put(jobs)
-            jobs[-1].future.result()
+        captured, replayed = np.random.default_rng(0).integers(0, 256, (2, *self._staging.shape[1:]), np.uint8)
+        for size in BATCH_SIZES:
+            self._pooled(captured // 8, size)
+        rows = np.stack([self._pooled(replayed, size) for size in BATCH_SIZES])
+        for group in self.backbone.groups.values():
+            if not np.abs(rows[:, group] - rows[-1, group]).mean(axis=1).max() < 0.05 * np.abs(rows[-1, group]).mean():
+                raise ExtractorUnavailable("On this GPU an image's features depend on the size of its batch.")
+
+    def _pooled(self, pixels: Pixels, size: int) -> Floats:
+        jobs = [_Job(pixels, None, False, Future()) for _ in range(size)]
+        self._waiting.put(jobs)
+        return jobs[-1].future.result().pooled
 
     def _serve(self) -> None:
         while True:
@@ -101,24 +118,28 @@ class BatchingExtractor(Extractor[_Stage]):
             while len(jobs) < BATCH_SIZES[-1] and not self._waiting.empty():
                 jobs += self._waiting.get()
             try:
-                self._run(jobs)
+                with _GPU:
+                    extractions = self._run(jobs)
             except Exception as error:
                 for job in jobs:
-                    if not job.future.done():
-                        job.future.set_exception(error)
+                    job.future.set_exception(error)
+            else:
+                for job, extraction in zip(jobs, extractions, strict=True):
+                    job.future.set_result(extraction)
 
-    def _run(self, jobs: list[_Job]) -> None:
+    def _run(self, jobs: list[_Job]) -> list[Extraction]:
         size = next(size for size in BATCH_SIZES if size >= len(jobs))
         np.stack([job.pixels for job in jobs], out=self._staging[: len(jobs)])
         self._pixels[size].update_inplace(self._staging[:size])
-        trunk = self._trunk.run(size, self._pixels[size])
-        pooled = trunk["pooled"].numpy()
-        tokens = trunk["tokens"].numpy().copy() if any(job.keep_tokens for job in jobs) else None
-        # Each tail runs on the whole batch, since its CUDA graph reads the trunk's buffer where it lies.
-        for tail in dict.fromkeys(job.tail for job in jobs):
-            parts = [pooled, tail.run(size, trunk["tokens"])["pooled"].numpy()] if tail else [pooled]
-            whole = np.concatenate(parts, axis=1)
-            for row, job in enumerate(jobs):
-                if job.tail is tail:
-                    kept = tokens[row] if tokens is not None and job.keep_tokens else None
-                    job.future.set_result(Extraction(whole[row], kept))
+        trunk = self._trunk.replay(size, self._pixels[size])
+        stock = [self._stock_tail.replay(size, trunk["tokens"])] if self._stock_tail else []
+        pooled = np.concatenate([outputs["pooled"].numpy() for outputs in (trunk, *stock)], axis=1)
+        if not any(job.tail or job.keep_tokens for job in jobs):
+            return [Extraction(row, None) for row in pooled[: len(jobs)]]
+
+        tokens = trunk["tokens"].numpy()
+        for tail in {job.tail for job in jobs if job.tail}:
+            rows = [row for row, job in enumerate(jobs) if job.tail is tail]
+            (tuned,) = tail.session.run(None, {"tokens": tokens[rows]})
+            pooled[rows, -tuned.shape[1] :] = tuned
+        return [Extraction(pooled[i], tokens[i].copy() if job.keep_tokens else None) for i, job in enumerate(jobs)]

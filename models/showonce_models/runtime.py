@@ -36,7 +36,7 @@ def open_on_cpu(graph: Path | bytes, threads: int = 1) -> onnxruntime.InferenceS
     return onnxruntime.InferenceSession(graph, options, providers=[PROVIDERS["cpu"]])
 
 
-def open_on_cuda(graph: Path | bytes) -> onnxruntime.InferenceSession:
+def open_on_cuda(graph: Path | bytes, replayed: bool) -> onnxruntime.InferenceSession:
     cuda = PROVIDERS["cuda"]
     remedy = "It needs an NVIDIA GPU with driver 580 or later; `--device cpu` runs without one."
     if cuda not in onnxruntime.get_available_providers():
@@ -44,15 +44,15 @@ def open_on_cuda(graph: Path | bytes) -> onnxruntime.InferenceSession:
     onnxruntime.preload_dlls()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    settings = {"enable_cuda_graph": "1", "cudnn_conv_algo_search": "HEURISTIC"}
+    settings = {"enable_cuda_graph": str(int(replayed)), "cudnn_conv_algo_search": "HEURISTIC"}
+    # That fusion makes an uneven Split, whose kernel reads a host buffer that is stale when a graph is replayed.
+    unsafe = ["GatherSliceToSplitFusion"]
     try:
         session = onnxruntime.InferenceSession(
-            graph, options, providers=[(cuda, settings)], enable_fallback=0
+            graph, options, providers=[(cuda, settings)], enable_fallback=0, disabled_optimizers=unsafe
         )
     except Exception as error:  # its exceptions share no narrower base
-        raise ExtractorUnavailable(
-            f"CUDA cannot be used ({' '.join(str(error).split())}). {remedy}"
-        ) from error
+        raise ExtractorUnavailable(f"CUDA cannot be used ({' '.join(str(error).split())}). {remedy}") from error
     if session.get_providers()[0] != cuda:
         raise ExtractorUnavailable(f"CUDA's libraries could not be loaded. {remedy}")
     return session

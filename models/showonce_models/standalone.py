@@ -1,5 +1,6 @@
 """One ONNX file that gives a session's answers from pixels: trunk, tail and base-model joined."""
 
+import copy
 import json
 
 import ndonnx
@@ -10,7 +11,7 @@ from .arrays import Tensors
 from .decoding import Region
 from .exports import Export
 from .learner import Learner, Strictness
-from .vit_graph import OPSET, tail_graph
+from .vit_graph import tail_graph
 
 
 def standalone_classifier(
@@ -33,13 +34,14 @@ def standalone_classifier(
         parts["tail/"] = tail_graph(backbone, tail, precision) if tail else onnx.load(export.graph("tail", precision))
     pooled = ndonnx.argument(shape=(1, len(backbone.groups) * backbone.width), dtype=ndonnx.float32)
     outputs = learner.answer(weights, pooled, strictness)
-    head = version_converter.convert_version(ndonnx.build({"pooled": pooled}, outputs), OPSET)
+    opset = next(each.version for each in parts["trunk/"].opset_import if not each.domain)
+    head = version_converter.convert_version(ndonnx.build({"pooled": pooled}, outputs), opset)
 
     nodes = [_link("pixels", "trunk/pixels"), *_nodes(parts["trunk/"], "trunk/")]
     if backbone.is_vit:
         nodes += [_link("trunk/tokens", "tail/tokens"), *_nodes(parts["tail/"], "tail/")]
     nodes.append(helper.make_node("Concat", [f"{prefix}pooled" for prefix in parts], ["head/pooled"], axis=1))
-    results = list(ModelProto.FromString(head.SerializeToString()).graph.output)
+    results = copy.deepcopy(list(head.graph.output))  # under the names that they have before `_nodes`
     nodes += [*_nodes(head, "head/"), *(_link(f"head/{result.name}", result.name) for result in results)]
 
     pixels = helper.make_tensor_value_info("pixels", onnx.TensorProto.UINT8, [1, backbone.size, backbone.size, 3])

@@ -68,4 +68,13 @@ class Files:
         """Without paths, all of the epoch's files. Another replica may be removing them too."""
         for target in [f"{epoch}/{path}" for path in paths] or [epoch]:
             with _translated_errors(), suppress(FileNotFoundError):
-                self._system.rm(f"{self._root}/{target}", recursive=True)
+                self._remove(f"{self._root}/{target}")
+
+    def _remove(self, target: str) -> None:
+        while True:
+            try:
+                self._system.rm(target, recursive=True)
+                return
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:  # an upload is still writing there, and will end
+                    raise

@@ -24,7 +24,7 @@ log = logging.getLogger("showonce")
 async def keep_house(service: Service) -> None:
     settings = service.settings
     async with asyncio.TaskGroup() as chores:
-        for chore in (service.store.purge, service.ledgers.sweep, service.ledgers.tidy_orphans):
+        for chore in (service.store.purge, service.ledgers.sweep, service.ledgers.tidy_leftovers):
             chores.create_task(_every(settings.tidy_seconds, chore))
         if days := settings.expire_idle_days:
             chores.create_task(_every(min(days * DAY / 10, 3600), lambda: _expire(service, days * DAY)))

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import multiprocessing
 import os
 import signal
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,9 @@ def serve(settings: Settings) -> None:
     with ExitStack() as stack:
         if processes > 1:
             os.environ["SHOWONCE_PROCESSES"] = str(processes)
+            # uvicorn is slow to notice that its children cannot start, and then reports success.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
+                trial.submit(_try_extractor).result()
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         uvicorn.run(
             f"{__name__}:application",
@@ -70,6 +74,11 @@ async def _prepare(settings: Settings) -> None:
         await store.close()
     backbone = (await Models(settings).learner(settings.model)).backbone
     await asyncio.to_thread(Export(backbone, settings.cache_dir).ensure, settings.weights_dir)
+
+
+def _try_extractor() -> None:
+    settings = Settings()
+    asyncio.run(Models(settings).working_extractor(settings.model))
 
 
 def application() -> "FastAPI":

@@ -24,4 +24,4 @@ class Service:
         self.keys = Keys(settings, self.store)
         self.ledgers = Ledgers(settings, self.store, self.files, self.reader)
         self.queue = TaskQueue(settings.store_url)
-        self.importing = asyncio.Lock()  # a small file can unpack to a large one, so one at a time
+        self.moving = asyncio.Semaphore(2)  # an export, import or copy holds a whole session in memory

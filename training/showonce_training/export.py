@@ -30,7 +30,7 @@ from showonce_models.backbones import (
 from showonce_models.errors import ExtractorUnavailable
 from showonce_models.exports import Export
 from showonce_models.runtime import open_on_cpu
-from showonce_models.vit_graph import OPSET, tail_graph, trunk_graph
+from showonce_models.vit_graph import tail_graph, trunk_graph
 
 # The least cosine to torch, for the worst statistic of the worst probe. A wrong graph is far below these.
 LEAST_AGREEMENT: dict[Precision, float] = {"int8": 0.95, "fp16": 0.999, "fp32": 0.9999}
@@ -139,7 +139,7 @@ def _trace(export: Export, reference: TorchExtractor, probes: Pixels) -> None:
         input_names=["pixels"],
         output_names=["pooled"],
         dynamic_shapes=({0: "images"},),
-        opset_version=OPSET,
+        opset_version=21,  # at a later one, MaxPool has no CUDA kernel
         external_data=False,
         verbose=False,
     )

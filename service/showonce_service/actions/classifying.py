@@ -16,6 +16,8 @@ from ..service import Service
 from ..sessions.reader import View
 from .images import Lens, Upload
 
+MAX_RANKED = 100_000
+
 
 async def answering_view(service: Service, session_id: str) -> View:
     view = await service.reader.view(session_id)
@@ -30,6 +32,8 @@ async def classify(
     if explain and len(uploads) > MAX_EXPLAINED_IMAGES:
         raise LimitExceeded(f"At most {MAX_EXPLAINED_IMAGES} images a request are explained, not {len(uploads)}.")
     view = await answering_view(service, session_id)
+    if len(uploads) * min(top, len(view.profile.labels)) > MAX_RANKED:
+        raise LimitExceeded(f"An answer ranks at most {MAX_RANKED:,} classes. Lower `top`, or send fewer images.")
     lens = await Lens.of(service, session_id, view.profile, view.learner)
     pooled = await lens.pooled(uploads)
     # One image takes less than a change of thread would.

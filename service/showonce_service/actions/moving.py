@@ -17,8 +17,9 @@ from .classifying import answering_view
 
 
 async def export(service: Service, session_id: str, with_exemplars: bool) -> bytes:
-    draft, files = await _contents(service, session_id, with_exemplars)
-    return await asyncio.to_thread(write_archive, draft, files)
+    async with service.moving:
+        draft, files = await _contents(service, session_id, with_exemplars)
+        return await asyncio.to_thread(write_archive, draft, files)
 
 
 async def import_(
@@ -26,7 +27,7 @@ async def import_(
 ) -> schemas.Session:
     limit = service.settings.max_import_bytes
     operation = operation.about("import", (await asyncio.to_thread(sha256, packed)).digest())
-    async with service.importing:
+    async with service.moving:
         try:
             archive = await asyncio.to_thread(Archive.read, packed, limit)
             learner = await service.models.learner(archive.profile.model, archive.profile.fingerprint)
@@ -39,8 +40,9 @@ async def import_(
 async def copy(
     service: Service, session_id: str, to: str, operation: Operation, caller: schemas.Key | None
 ) -> schemas.Session:
-    draft, files = await _contents(service, session_id, with_exemplars=True)
-    return await _create(service, to, draft, files, operation.about("copy", session_id), caller)
+    async with service.moving:
+        draft, files = await _contents(service, session_id, with_exemplars=True)
+        return await _create(service, to, draft, files, operation.about("copy", session_id), caller)
 
 
 async def standalone(service: Service, session_id: str) -> bytes:
@@ -58,7 +60,8 @@ async def standalone(service: Service, session_id: str) -> bytes:
             view.learner, view.weights, export, tail, profile.labels, profile.frame, profile.unknown or "off"
         )
 
-    return await asyncio.wrap_future(service.models.pool.submit(build))
+    async with service.moving:
+        return await asyncio.to_thread(build)
 
 
 async def _contents(service: Service, session_id: str, with_exemplars: bool) -> tuple[Draft, dict[str, bytes]]:

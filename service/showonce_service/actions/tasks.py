@@ -4,7 +4,7 @@ import asyncio
 import io
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -63,7 +63,7 @@ async def create(
 ) -> TaskRecord:
     basis, birth = await existing_or_new(service, session_id, caller)
     lesson = await _prepare(service, session_id, basis, uploads, labels, operation)
-    _require_room(service, len(set(lesson.keys)), {*basis.classes, *labels})
+    _require_room(service, basis, len(set(lesson.keys)), labels)
     task = TaskRecord(
         id=blake2b(f"{basis.epoch} {operation.id}".encode(), digest_size=8).hexdigest(),
         session=session_id,
@@ -86,7 +86,7 @@ async def create(
                     raise Unavailable("Another request created the session meanwhile. Try again.") from error
             await service.ledgers.add(basis.epoch, task)
     try:
-        task = await _attach(service, basis, task.id, lesson)
+        task = await _attach(service, session_id, basis, task.id, lesson)
     except ShowonceError:
         with suppress(ShowonceError):  # or else it is abandoned, like any task that is never started
             await service.ledgers.change(basis.epoch, lambda ledger: _drop_if_empty(ledger, task.id))
@@ -114,7 +114,7 @@ async def add_images(
     profile = await service.reader.profile(session_id)
     (await _ledger(service, session_id, profile)).task(task_id)
     lesson = await _prepare(service, session_id, profile, uploads, labels, operation)
-    return await _attach(service, profile, task_id, lesson)
+    return await _attach(service, session_id, profile, task_id, lesson)
 
 
 async def _prepare(
@@ -142,10 +142,10 @@ def _png(pixels: Pixels) -> bytes:
     return file.getvalue()
 
 
-async def _attach(service: Service, profile: Profile, task_id: str, lesson: _Lesson) -> TaskRecord:
+async def _attach(service: Service, session_id: str, profile: Profile, task_id: str, lesson: _Lesson) -> TaskRecord:
     epoch, operation = profile.epoch, lesson.operation
     while True:
-        task = await service.ledgers.change(epoch, lambda ledger: ledger.task(task_id))
+        task = (await _ledger(service, session_id, profile)).task(task_id)
         if operation.id in task.parts:
             operation.require_same(task.parts[operation.id], profile)
             return task
@@ -155,12 +155,11 @@ async def _attach(service: Service, profile: Profile, task_id: str, lesson: _Les
         require_one_label_each(lesson.uploads, lesson.keys, lesson.labels, earlier)
         part = Part(labels=dict(zip(lesson.keys, lesson.labels, strict=True)))
         everything = earlier | part.labels
-        _require_room(service, len(everything), {*profile.classes, *everything.values()})
+        _require_room(service, profile, len(everything), everything.values())
         files = {
             f"{task_id}/{key}": png for key, png in zip(lesson.keys, lesson.pngs, strict=True) if key not in earlier
         }
         files[f"{task_id}/part-{operation.id}"] = part.packed()
-        await asyncio.to_thread(service.files.write_all, epoch, files)
 
         def record(ledger: Ledger, seen: TaskRecord = task, images: int = len(everything)) -> None:
             current = ledger.task(task_id)
@@ -168,16 +167,18 @@ async def _attach(service: Service, profile: Profile, task_id: str, lesson: _Les
                 current.parts[operation.id] = operation.seal(profile)
                 current.images, current.heartbeat = images, time.time()
 
-        await service.ledgers.change(epoch, record)
-        await service.ledgers.tidy(epoch)  # the task may have been cancelled while its files were written
+        try:
+            await asyncio.to_thread(service.files.write_all, epoch, files)
+            await service.ledgers.change(epoch, record)
+        finally:
+            await service.ledgers.tidy_after_writing(epoch, session_id)
 
 
-def _require_room(service: Service, images: int, labels: set[str]) -> None:
+def _require_room(service: Service, profile: Profile, images: int, labels: Iterable[str]) -> None:
     settings = service.settings
     if images > settings.max_task_images:
         raise LimitExceeded(settings.past_limit("max_task_images", f"The task would have {images:,} images"))
-    if len(labels) > settings.max_classes:
-        raise LimitExceeded(settings.past_limit("max_classes", f"The session would have {len(labels):,} classes"))
+    service.writer.require_room(profile, classes=len({*profile.classes, *labels}))
 
 
 async def _ledger(service: Service, session_id: str, profile: Profile) -> Ledger:

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from showonce.errors import ClassNotFound, Conflict, FeaturesChanged, Unsupported
 from showonce.schemas import Correction, ProblemItem, Suspect
 from showonce_models.arrays import Floats, Tensors
-from showonce_models.errors import CannotLearn
 from showonce_models.learner import Learner, ReversibleLearner
 
 from .records import Entry, Notes, Profile
@@ -109,7 +108,7 @@ class Draft:
         self._require_mapping_model()
         self.require_correctable(shot.keys, shot.labels)
         # A correction first takes the image out; so does an image of a deleted class, whose spread is still in.
-        known = {key: shot.features[position] for key, position in added.items() if self._is_current(key)}
+        known = {key: shot.features[position] for key, position in added.items() if self.is_current(key)}
         if known and isinstance(self.learner, ReversibleLearner):
             outcome.exact = self._take_out(self.learner, known)
         self._add(list(added), [shot.labels[row] for row in added.values()], shot.features[list(added.values())])
@@ -177,10 +176,7 @@ class Draft:
                 profile.next_class_id += 1
                 profile.labels[ids[label]] = label
             profile.counts[ids[label]] = profile.counts.get(ids[label], 0) + images
-        try:
-            self.state = self.learner.update(self.state, features, np.array([ids[label] for label in labels]))
-        except CannotLearn as error:
-            raise Unsupported(str(error)) from error
+        self.state = self.learner.update(self.state, features, np.array([ids[label] for label in labels]))
         for key, label, row in zip(keys, labels, features, strict=True):
             self.entries[key] = Entry(ids[label], profile.generation, profile.checksum(row))
             if exemplar := self.notes.exemplars.get(key):
@@ -207,12 +203,12 @@ class Draft:
                 return class_id
         raise ClassNotFound(f"The session has no class {label!r}.")
 
-    def _is_current(self, key: str) -> bool:
+    def is_current(self, key: str) -> bool:
         return key in self.entries and self.entries[key].generation == self.profile.generation
 
     def _require_current(self, images: Sequence[tuple[int, str]]) -> None:
         detail = "was learned before a task changed the session's features"
-        items = [ProblemItem(index=i, name=None, detail=detail) for i, key in images if not self._is_current(key)]
+        items = [ProblemItem(index=i, name=None, detail=detail) for i, key in images if not self.is_current(key)]
         if items:
             raise FeaturesChanged(
                 f"Image {items[0].index + 1} {detail}, so what it added can no longer be taken out. "

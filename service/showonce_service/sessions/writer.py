@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
-from showonce.errors import KeyReused, LimitExceeded, Overloaded
+from showonce.errors import KeyReused, LimitExceeded, Overloaded, Unsupported
 from showonce_models.arrays import Tensors
+from showonce_models.errors import CannotLearn
 
 from ..codec import pack_tensors
 from ..models import Models
@@ -218,9 +219,9 @@ class Writer:
                     continue
                 after = before.copy()
                 outcome = edit.apply(after) or Outcome()
-                self._require_room(after.profile, before.profile)
+                self.require_room(before.profile, len(after.profile.labels))
             except Exception as error:
-                done.results[edit] = error
+                done.results[edit] = Unsupported(str(error)) if isinstance(error, CannotLearn) else error
                 continue
             changed = after.state is not before.state or after.profile != before.profile
             if changed:
@@ -233,9 +234,9 @@ class Writer:
             done.draft, done.results[edit] = after, outcome
         return done
 
-    def _require_room(self, after: Profile, before: Profile) -> None:
-        if len(after.labels) > max(self._settings.max_classes, len(before.labels)):
-            what = f"The session would have {len(after.labels):,} classes"
+    def require_room(self, before: Profile, classes: int) -> None:
+        if classes > max(self._settings.max_classes, len(before.labels)):
+            what = f"The session would have {classes:,} classes"
             raise LimitExceeded(self._settings.past_limit("max_classes", what))
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from showonce.errors import Conflict
 from showonce_models.arrays import Pixels, Tensors
 from showonce_models.decoding import decode
-from showonce_training.podnet.task import TaskImage, TaskOutcome, carried, run_task
+from showonce_training.podnet.task import TaskImage, TaskOutcome, run_task
+from showonce_training.podnet.trial import carried
 
 from ..actions.tasks import read_labels, reduction_of
 from ..codec import pack_tensors
@@ -33,6 +34,7 @@ class Job:
     keys: list[str]
     paths: list[str]
     class_ids: list[int]  # as they were at the start; learns made meanwhile can take the new ones
+    entries: dict[str, Entry]  # likewise
     outcome: TaskOutcome
 
     @classmethod
@@ -77,7 +79,7 @@ class Job:
             )
         )
         paths, class_ids = [source.path for source in sources.values()], [image.class_id for image in images]
-        return cls(service, task, basis, list(labels.values()), list(sources), paths, class_ids, outcome)
+        return cls(service, task, basis, list(labels.values()), list(sources), paths, class_ids, draft.entries, outcome)
 
     async def publish(self, operation: Operation) -> None:
         await self.service.writer.apply(self.task.session, Edit(operation, self._apply, keys=None))
@@ -88,8 +90,9 @@ class Job:
         earlier, profile, outcome = draft.copy(), draft.profile, self.outcome
         earlier.profile.restore = None
         profile.head = "mapping_model"
-        uploads = len(self.labels)
-        draft.learn(Shot(self.keys[:uploads], self.labels, outcome.before[:uploads]))
+        # Whatever was done to one of the uploads while the task ran came later, and stands.
+        rows = [i for i in range(len(self.labels)) if draft.entries.get(self.keys[i]) == self.entries.get(self.keys[i])]
+        draft.learn(Shot([self.keys[i] for i in rows], [self.labels[i] for i in rows], outcome.before[rows]))
         # An exemplar that was forgotten meanwhile, or whose class was deleted, stays out.
         ids = {row: class_id for row, key in enumerate(self.keys) if (class_id := draft.class_of(key)) is not None}
 
@@ -104,8 +107,11 @@ class Job:
             files[profile.heads] = pack_tensors(heads)
             if covers_classes(heads, profile):
                 profile.head = earlier.profile.head
+        # No picture is kept that its owner could not forget.
         draft.notes.exemplars = {
-            self.keys[row]: Exemplar(self.paths[row], ids[row]) for row in outcome.exemplars if row in ids
+            self.keys[row]: Exemplar(self.paths[row], ids[row])
+            for row in outcome.exemplars
+            if row in ids and draft.is_current(self.keys[row])
         }
         profile.restore = None
         profile.restore = RestorePoint(
@@ -120,12 +126,18 @@ class Job:
         profile, rows = draft.profile, list(ids)
         assert self.outcome.after is not None  # it comes with the tail
         before, after = self.outcome.before[rows], self.outcome.after[rows]
-        exact = np.array([draft.is_exact(self.keys[row], old) for row, old in zip(rows, before, strict=True)])
+        keys, class_ids = [self.keys[row] for row in rows], np.array(list(ids.values()))
         learner = reversible(draft.learner, profile, "run tasks")
-        draft.state = carried(learner, draft.state, before, after, np.array(list(ids.values())), exact)
+        # Those that an earlier task has carried can only be carried again. The others are swapped.
+        swapped = np.array([draft.is_current(key) for key in keys])
+        inexact = swapped & ~np.array([draft.is_exact(key, old) for key, old in zip(keys, before, strict=True)])
+        if inexact.any():  # learned in another precision
+            rest = learner.forget(draft.state, before[inexact], class_ids[inexact], exact=False)
+            draft.state = learner.update(rest, before[inexact], class_ids[inexact])
+        draft.state = carried(learner, draft.state, before, after, class_ids, swapped)
         profile.generation += 1
-        for row, new in zip(np.array(rows)[exact].tolist(), after[exact], strict=True):
-            draft.entries[self.keys[row]] = Entry(ids[row], profile.generation, profile.checksum(new))
+        for i in np.flatnonzero(swapped).tolist():
+            draft.entries[keys[i]] = Entry(int(class_ids[i]), profile.generation, profile.checksum(after[i]))
 
     def _heads(self, ids: dict[int, int]) -> Tensors:
         """PODNet's heads under today's class ids; none if classes were merged, split or deleted meanwhile."""

@@ -19,7 +19,7 @@ from showonce_models.errors import DamagedData
 
 from ..files import Files
 from ..sessions.reader import DAY, Reader
-from ..sessions.records import Stored, files_in_use
+from ..sessions.records import Stored, files_in_use, now
 from ..settings import Settings
 from ..stores import STAMP, Records, Store
 
@@ -139,6 +139,11 @@ class Ledgers:
         if needed is None:
             await self._store.delete("ledgers", epoch)
 
+    async def tidy_after_writing(self, epoch: str, session_id: str) -> None:
+        """The session may have been deleted while its files were written, and its ledger with it."""
+        await self.open(epoch, session_id)
+        await self.tidy(epoch)
+
     async def sweep(self) -> dict[str, bool]:
         """Finish what a crash left undone. Gives each epoch that has work, and whether it waits for a worker."""
         work: dict[str, bool] = {}
@@ -166,14 +171,14 @@ class Ledgers:
             await self.tidy(epoch)
         return {}
 
-    async def tidy_orphans(self) -> None:
-        """The files of sessions whose deletion or import was cut short."""
+    async def tidy_leftovers(self) -> None:
+        """What remains where a crash came between a change to a session and its tidying."""
         async for epoch in self._store.all_names("ledgers"):
             with suppress(DamagedSession):
                 ledger = await self.read(epoch)
                 if ledger and time.time() - ledger.created > GRACE_SECONDS:
                     profile = await self._reader.find(ledger.session)
-                    if profile is None or profile.epoch != epoch:
+                    if profile is None or profile.epoch != epoch or (now() - profile.updated).days < 1:
                         await self.tidy(epoch)
 
     async def _needed(self, epoch: str, session_id: str) -> set[str] | None:

@@ -81,7 +81,7 @@ class _Attempt:
         finally:
             heartbeat.cancel()
             self._lost.set()
-            await self._service.ledgers.tidy(self._epoch)
+            await self._service.ledgers.tidy_after_writing(self._epoch, self._task.session)
         log.info("task=%s attempt=%d ended", self._task.id, self._task.attempts)
 
     async def _conclude(self) -> None:
@@ -107,7 +107,7 @@ class _Attempt:
         operation = Operation(f"task\n{self._task.id}")  # no header can hold a line break, so no caller has this key
         if not await self._service.writer.has_applied(self._task.session, operation):
             if self._task.setbacks >= MAX_SETBACKS:
-                stopped = f"Its worker stopped {MAX_SETBACKS} times while running it, perhaps for want of memory."
+                stopped = f"Its worker stopped {MAX_SETBACKS} times while running it; its log may say why."
                 return await self._fail(self._task.detail or stopped)
             await self._update(_allow_cancelling)
             job_class = await asyncio.to_thread(_import_job)
