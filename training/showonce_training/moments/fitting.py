@@ -80,7 +80,8 @@ class Trainer:
                 best = chances[:, range(len(logits)), episode.labels].mean(1).argmax()
             # The logarithm counts a share of the errors alike in easy and hard episodes.
             errors = 1 - (1.5 * SHARPNESSES[best] * logits).softmax(1)[range(len(logits)), episode.labels].mean()
-            return (errors + 0.12).log() + CAUTION * fit.chosen.square().mean()
+            caution: Tensor = CAUTION * fit.chosen.square().mean()
+            return torch.log(errors + 0.12) + caution
 
         def loss() -> Tensor:
             return torch.stack([episode_loss() for _ in range(EPISODES_PER_STEP)]).mean()
@@ -125,7 +126,7 @@ class Trainer:
 
         def loss() -> Tensor:
             clues, margins = self.batch(answers)
-            chances = base_model.logits(self.networks, margins, clues).clamp(min=-40).log_softmax(1)
+            chances: Tensor = base_model.logits(self.networks, margins, clues).clamp(min=-40).log_softmax(1)
             # Above all the top probability must be the chance of being right; the others come second.
             confidence = chances.amax(1).exp().clamp(max=1 - 1e-5)
             return binary_cross_entropy(confidence, (margins[:, 0] == 0).float()) - 0.2 * chances[:, 0].mean()

@@ -55,7 +55,7 @@ def meta_train(
 def _principal_directions(domains: Sequence[Domain], shares: Floats, backbone: Backbone) -> Tensors:
     images = [sum(map(len, domain.classes)) for domain in domains]
     weights = np.repeat(shares / shares.sum() / images, images).astype(np.float32)
-    tensors = {}
+    tensors: Tensors = {}
     for name, kept in KEPT.items():
         rows = np.concatenate([own[:, backbone.groups[name]] for d in domains for own in d.classes])
         centre = weights @ rows

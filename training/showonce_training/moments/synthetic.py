@@ -13,6 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
+from showonce_models.arrays import Floats
 from showonce_models.decoding import decode
 
 from ..image_sets import ImageSet
@@ -53,7 +54,7 @@ class Studio:
 
     def scans(self) -> Frames:
         """Real classes, all in one unusual look: a narrow domain in which meaning still decides."""
-        images = self.sets[self.random.integers(len(self.sets))]
+        images = self.sets[int(self.random.integers(len(self.sets)))]
         labels = self.random.permutation(np.unique(images.labels))[:CLASSES]
         rows = [self.random.choice(np.flatnonzero(images.labels == label), IMAGES) for label in labels]
         window = Image.new("L", (SIDE, SIDE))
@@ -75,9 +76,9 @@ class Studio:
     def _photo(self) -> Image.Image:
         """A random one with some detail and middling brightness, which leaves out drawings on white."""
         for _ in range(20):
-            images = self.sets[self.random.integers(len(self.sets))]
-            photo = _open(images, self.random.integers(len(images)))
-            if 50 < np.median(photo) < 200:
+            images = self.sets[int(self.random.integers(len(self.sets)))]
+            photo = _open(images, int(self.random.integers(len(images))))
+            if 50 < np.median(np.asarray(photo)) < 200:
                 break
         return photo
 
@@ -120,7 +121,7 @@ class Studio:
         finish = finishes[self.random.integers(len(finishes))]
         return lambda image: finish(image, strength * self.random.uniform(0.6, 1.4))
 
-    def _mark(self, size: float, place: Sequence[float] | None) -> Edit:
+    def _mark(self, size: float, place: Floats | None) -> Edit:
         """Shards of something, within about `size` of the frame's side, at `place` or else anywhere."""
         colour, inlay = Image.new("RGB", (SIDE, SIDE), self._colour()), self._crop(self._photo(), 0.6)
         fillings: list[Edit] = [
