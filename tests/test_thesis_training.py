@@ -94,6 +94,12 @@ def test_only_a_chain_carries_the_first_shot_onward(images, batch, teacher_forci
     assert gradient.flatten(2).any(-1).any(0).tolist() == [not teacher_forcing, True, *[False] * 4]
 
 
+def test_the_thesis_size_maps_to_rescaled_weights(images, batch):
+    model = FixedMetaModel(SIZES["thesis"], images.features)
+    (weights,) = model(model.start(4, 4), batch.shots[:, 0], batch.counts[:, 0])
+    assert weights.std().item() == pytest.approx(512**-0.5, rel=0.05)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_lowers_its_loss(images, method, tmp_path):
     batch = batch_of(images, streams(images.labels, QUICK.episodes, steps=QUICK.steps))

@@ -1,5 +1,6 @@
 """The base-model (4.1, 5.4), one per episode, and its training by gradient descent."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeAlias
@@ -36,8 +37,8 @@ def untrained(layers: Layers) -> Layers:
 
 def rescale(layer: Tensor) -> Tensor:
     """Give a layer the variance that it is initialised with (4.3), at which a row's length is about 1."""
-    outputs = layer.shape[-2]
-    return layer * (outputs**0.5 / torch.linalg.matrix_norm(layer, keepdim=True))
+    norm: Tensor = torch.linalg.matrix_norm(layer, keepdim=True)
+    return layer * (math.sqrt(layer.shape[-2]) / norm)
 
 
 def score(layers: Layers, features: Tensor, drop: float = 0.0) -> Tensor:

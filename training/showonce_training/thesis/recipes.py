@@ -65,7 +65,7 @@ class Recipe:
 
 
 def usual_recipe(model: str, method: str) -> Recipe:
-    """The settings behind the reported figures, chosen on the validation classes for a CPU's budget."""
+    """The settings behind the figures in docs/thesis.md, sized for a CPU."""
     recipe = Recipe(model, method)
     if model == "open":
         return replace(recipe, steps=8, batch=24, rate=0.02, updates=300)

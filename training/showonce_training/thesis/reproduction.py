@@ -23,7 +23,7 @@ from .base_model import CLASSES, HIDDEN_UNITS
 from .baselines import Baseline
 from .batches import Images, read_splits
 from .feeds import feed_table
-from .recipes import METHODS, Recipe, usual_recipe
+from .recipes import METHODS, MODELS, Recipe, usual_recipe
 from .scoring import Incremental, accuracies, mapped, on_seen, served
 from .training import console, train
 
@@ -44,7 +44,7 @@ BASELINES = {"training": Baseline(keeps_images=True), "fine-tuning": Baseline()}
 GLUE = {"fine-tuning + GLUE": Baseline(glue=True), "fine-tuning + GLUE + freeze": Baseline(glue=True, freeze=True)}
 LONG = replace(usual_recipe("linear", "3.1"), steps=STREAM_STEPS, batch=8, episodes=256, rate=0.02, updates=150)
 DRIFTING = replace(LONG, drift=True)
-UNTRAINED = {model: replace(usual_recipe(model, "1.1"), rate=0, updates=0) for model in ("open", "linear", "two-layer")}
+UNTRAINED = {model: replace(usual_recipe(model, "1.1"), rate=0, updates=0) for model in MODELS}
 
 
 class Trial(NamedTuple):
@@ -81,7 +81,7 @@ class Reproduction:
         baselines = {name: replace(baseline, hidden_units=HIDDEN_UNITS) for name, baseline in BASELINES.items()}
         methods = {method: usual_recipe("two-layer", method) for method in ("1.1", "1.2", "3.2")}
         contenders: dict[str, Contender] = {"3.1, ordered": usual_recipe("ordered", "3.1"), **baselines, **methods}
-        contenders["untrained"] = UNTRAINED["two-layer"]
+        contenders |= {"untrained": UNTRAINED["two-layer"], "ordered, untrained": UNTRAINED["ordered"]}
         return self._report(self._trial("Two-layer", 1), contenders)
 
     def feeds(self) -> Report:
@@ -124,7 +124,9 @@ class Reproduction:
             first = {name: result[..., 0] for name, result in results.items()}
             curves.append(Table(f"{trial.name}: accuracy on the first subclasses", STEPS, first))
         tables = [curve.summary(["1", "5", "10", "20"]) for curve in curves]
-        return Report([*tables, tables[0].against("fine-tuning")], curves, logarithmic=False)
+        # A plot has ten colours, which is too few for the untrained models as well.
+        plotted = [replace(c, rows={n: r for n, r in c.rows.items() if "untrained" not in n}) for c in curves]
+        return Report([*tables, tables[0].against("fine-tuning")], plotted, logarithmic=False)
 
     def _measure(self, trial: Trial, contender: Contender) -> Floats:
         def measure() -> Floats:

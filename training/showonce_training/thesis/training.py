@@ -50,7 +50,7 @@ def query_loss(weights: Layers, batch: Batch) -> Tensor:
     scores = score(weights, batch.queries.flatten(1, 2)[:, None]).float()
     untaught = batch.counts.cumsum(1) == 0
     logs = scores.masked_fill(untaught[:, :, None], -1e4).log_softmax(-1).unflatten(2, (classes, queries))
-    own = logs.diagonal(dim1=2, dim2=4).mT
+    own: Tensor = logs.diagonal(dim1=2, dim2=4).mT
     return -((own * batch.asked).sum((2, 3)) / batch.asked.sum((2, 3))).mean()
 
 
