@@ -1,9 +1,12 @@
 """PODNet tasks through a running server. One session is really tuned, and several tests look at copies of it."""
 
+import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from calls import (
@@ -21,6 +24,12 @@ from calls import (
 )
 from photos import photos, sample
 from servers import Server, Showonce, wait_for
+from showonce_service.actions.tasks import ledger_of
+from showonce_service.service import Service
+from showonce_service.sessions.draft import Outdated
+from showonce_service.sessions.writer import Operation
+from showonce_service.settings import Settings
+from showonce_service.tasks.job import Job
 
 
 def cartons(start, stop, split):
@@ -48,7 +57,7 @@ def tuned(tmp_path_factory):
         ok(http.post(f"/sessions/shelf/tasks/{task['id']}/start"), 202)
         path = f"/sessions/shelf/tasks/{task['id']}"
         server.running = wait_for(lambda: (record := ok(http.get(path)))["progress"] > 0.05 and record, 600)
-        server.meanwhile = sample("neu-defects", 0, 3, classes=1)
+        server.meanwhile = cartons(10, 12, "test")[-2:]
         learn(http, "shelf", server.meanwhile)
         server.answer_meanwhile = classify(http, "shelf", lesson[:1])
         server.task, server.lesson = await_task(http, task), lesson
@@ -70,7 +79,7 @@ def test_a_task_beats_learn_and_keeps_what_was_learned_meanwhile(tuned):
     assert len(tuned.answer_meanwhile[0]["ranking"]) == 1
     assert (task["state"], task["tuned"], task["images"]) == ("done", True, len(tuned.lesson)), task
     assert task["accuracy_after"] > task["accuracy_before"]
-    assert accuracy(http, "shelf", sample("neu-defects", 50, 55, classes=1)) == 1
+    assert sum(ok(http.get("/sessions/shelf"))["classes"].values()) == len(tuned.lesson) + len(tuned.meanwhile)
     learn(http, "plain", tuned.lesson)
     assert accuracy(http, "shelf", asked) > accuracy(http, "plain", asked) + 0.05
     assert classify(http, "shelf", sample("cifar100", 0, 1, classes=1))[0]["unknown"]
@@ -82,7 +91,7 @@ def test_forgetting_and_deleting_remove_exemplars(tuned, copy):
     first = [pair for pair in tuned.lesson if pair[1] == tuned.lesson[0][1]]
     answer = forget(http, copy, first)
     assert (answer["forgotten"], answer["exact"], images_kept(tuned)) == (len(first), True, kept - 4)
-    ok(http.post(f"{path}/classes/delete", json={"label": tuned.lesson[-1][1]}))
+    ok(http.post(f"{path}/classes/delete", json={"label": tuned.lesson[len(first)][1]}))
     assert images_kept(tuned) == kept - 8
     refusal = problem(http.post(f"{path}/forget", **unlabelled(tuned.meanwhile)), 409, "features_changed")
     assert "before a task changed" in refusal["detail"]
@@ -94,8 +103,9 @@ def test_forgetting_and_deleting_remove_exemplars(tuned, copy):
 
 def test_podnets_own_heads_answer_where_every_class_has_exemplars(tuned, copy):
     http, path, asked = tuned.http, f"/sessions/{copy}", cartons(0, 2, "test")
+    learn(http, copy, [(asked[0][0], "without exemplars")])
     problem(http.put(path, json={"head": "classifier"}), 409, "conflict")
-    ok(http.post(f"{path}/classes/delete", json={"label": tuned.meanwhile[0][1]}))
+    forget(http, copy, asked[:1])
     own = probabilities(http, copy, asked[:1])
     for head in ("classifier", "exemplar_means"):
         ok(http.put(path, json={"head": head}))
@@ -191,3 +201,24 @@ def test_deleting_a_session_during_an_upload_leaves_no_image(start_server):
         ok(server.http.delete("/sessions/s"), 204)
         assert upload.result().status_code in (200, 404, 503)
     assert files_of(server) == []
+
+
+def test_a_tail_tuned_without_a_class_in_view_is_not_published(server, session_id):
+    """Staged from inside, since a real run takes a minute to reach this point."""
+    images = sample("neu-defects", 0, 2, classes=2)
+    record = start_task(server.http, session_id, images, start=False)
+
+    async def publish_after_a_learn():
+        service = Service(Settings(data_dir=server.folder / "data", device="cpu"))
+        task = (await ledger_of(service, session_id)).task(record["id"])
+        job = await Job.run(service, task, lambda progress: None)
+        tuned = replace(job.outcome, tail={"stands for": np.zeros(1)}, after=job.outcome.before)
+        learn(server.http, session_id, sample("trashnet", 0, 1, classes=1))
+        try:
+            await replace(job, outcome=tuned).publish(Operation())
+        finally:
+            await service.store.close()
+
+    with pytest.raises(Outdated, match="starts again"):
+        asyncio.run(publish_after_a_learn())
+    assert not ok(server.http.get(f"/sessions/{session_id}"))["tuned"]

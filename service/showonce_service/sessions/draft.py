@@ -34,7 +34,7 @@ class Shot:
 
 
 class Outdated(Exception):
-    """The session's extractor or region changed after the features were computed."""
+    """The session changed in a way that spoils the work done for an edit, which must be done again."""
 
 
 def reversible(learner: Learner, profile: Profile, action: str) -> ReversibleLearner:

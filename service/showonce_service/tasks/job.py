@@ -17,7 +17,7 @@ from ..actions.tasks import read_labels, reduction_of
 from ..codec import pack_tensors
 from ..service import Service
 from ..sessions.archive import covers_classes, write_archive
-from ..sessions.draft import Draft, Shot, reversible
+from ..sessions.draft import Draft, Outdated, Shot, reversible
 from ..sessions.records import Entry, Exemplar, Profile, RestorePoint, files_in_use
 from ..sessions.writer import Edit, Operation
 from .ledger import TaskRecord
@@ -95,6 +95,11 @@ class Job:
         draft.learn(Shot([self.keys[i] for i in rows], [self.labels[i] for i in rows], outcome.before[rows]))
         # An exemplar that was forgotten meanwhile, or whose class was deleted, stays out.
         ids = {row: class_id for row, key in enumerate(self.keys) if (class_id := draft.class_of(key)) is not None}
+
+        had_all_classes = self.basis.labels.keys() <= set(self.class_ids)
+        if outcome.tail is not None and had_all_classes and profile.labels.keys() - ids.values():
+            # With images of every class the tuning is free to move the features, too far to carry another class.
+            raise Outdated("A class was taught while the task ran, so it starts again with that class in view.")
 
         files = {self._path("restore"): write_archive(earlier, {})}
         if outcome.tail is not None:
