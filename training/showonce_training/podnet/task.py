@@ -27,7 +27,7 @@ from .trial import FEWEST_HELD_OUT, HOLD_OUT_ONE_IN, Mask, Trial, carried, hold_
 __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 
 # About the smallest task that was measured to carry classes without exemplars safely; see docs/podnet.md.
-FEWEST_TO_CARRY = 750
+FEWEST_TO_CARRY = 400
 
 # What an image costs in one epoch, where extracting it costs 1.
 TUNING_COST = 2.0
