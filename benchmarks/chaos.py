@@ -19,6 +19,7 @@ import numpy as np
 
 from calls import form, learn
 from servers import RedisServer, Server, Showonce
+from showonce_models.moments.sums import expand
 from showonce_service.codec import unpack_tensors
 from showonce_service.sessions.records import Profile
 from showonce_service.stores import open_store
@@ -90,7 +91,7 @@ def moments(url, session):
             await store.close()
 
     records = asyncio.run(read())
-    state, labels = unpack_tensors(records["state"]), Profile.unpacked(records["profile"]).labels
+    state, labels = expand(unpack_tensors(records["state"])), Profile.unpacked(records["profile"]).labels
     order = np.argsort([labels[class_id] for class_id in state.pop("class_ids").tolist()])
     return {name: value[order] if name in ("counts", "sums") else value for name, value in state.items()}
 

@@ -29,9 +29,7 @@ def scripted(*answers, **options):
             raise outcome
         return outcome
 
-    return Client(
-        "http://showonce.test/behind/proxy", transport=httpx.MockTransport(answer), **options
-    ), requests
+    return Client("http://showonce.test/behind/proxy", transport=httpx.MockTransport(answer), **options), requests
 
 
 def refusal(error, **headers):
@@ -177,9 +175,7 @@ def test_both_clients_have_every_call_and_every_error_is_exported():
         return {name for name in dir(kind) if not name.startswith("_")}
 
     assert public(Client) ^ public(AsyncClient) == {"close", "aclose"}
-    defined = {
-        name for name, kind in vars(errors).items() if getattr(kind, "__module__", "") == errors.__name__
-    }
+    defined = {name for name, kind in vars(errors).items() if getattr(kind, "__module__", "") == errors.__name__}
     assert defined <= set(showonce.__all__)
 
 

@@ -50,9 +50,7 @@ def taught(run, session_id):
 
 def test_learn_can_be_rerun_from_any_source(run, client, session_id):
     options = ("--model", "small", "--region", "0,0,0.5,1")
-    assert (
-        "Learned 3 images" in run("learn", session_id, f"photos/{FIRST}", "--label", FIRST, *options).stdout
-    )
+    assert "Learned 3 images" in run("learn", session_id, f"photos/{FIRST}", "--label", FIRST, *options).stdout
     shutil.make_archive("photos", "zip", base_dir="photos")
     assert "Learned 3 images; 3 already known" in run("learn", session_id, "photos.zip", *options).stdout
     Path("photos/labels.csv").write_text(f"{FIRST}/0.jpg;{SECOND}\n{FIRST}/1.jpg;{FIRST}\n")
@@ -158,10 +156,7 @@ def test_keys(run, keyed_server):
     admin = (*url, "--key", keyed_server.key)
     assert "SHOWONCE_API_KEY" in run("keys", "list", *url, exit_code=1).output
     secret = run("keys", "create", "Acme's app", "--namespace", "acme", *admin).stdout.strip()
-    assert (
-        "acme.gate"
-        in run("sessions", "settings", "acme.gate", "--unknown", "off", *url, "--key", secret).stdout
-    )
+    assert "acme.gate" in run("sessions", "settings", "acme.gate", "--unknown", "off", *url, "--key", secret).stdout
     run("sessions", "settings", "acme2", "--unknown", "off", *url, "--key", secret, exit_code=1)
 
     assert "Acme's app" in run("keys", "list", *admin).stdout

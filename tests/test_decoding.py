@@ -202,9 +202,7 @@ def test_plain_files_get_exactly_a_bicubic_resize(name):
 
 @pytest.mark.parametrize("file_format", ["MPO", "PNG", "WEBP", "AVIF", "GIF", "TIFF"])
 def test_the_first_of_several_frames_is_used(file_format):
-    assert_shows(
-        with_frames(file_format, quality=95) if file_format != "TIFF" else with_frames("TIFF"), photo(), 3
-    )
+    assert_shows(with_frames(file_format, quality=95) if file_format != "TIFF" else with_frames("TIFF"), photo(), 3)
 
 
 def test_a_tiff_thumbnail_page_is_skipped():
@@ -410,9 +408,7 @@ def test_a_jpeg_cut_short_is_refused_even_with_an_end_marker(name):
         assert_refused(data[: int(len(data) * share)] + END_OF_IMAGE)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in VARIANTS if name.startswith(("jpeg", "png", "gif", "avif", "heic"))]
-)
+@pytest.mark.parametrize("name", [name for name in VARIANTS if name.startswith(("jpeg", "png", "gif", "avif", "heic"))])
 def test_a_download_that_ends_in_zeros_is_refused(name):
     data = variant(name)
     assert_refused(data[: len(data) // 2].ljust(len(data), b"\0"))

@@ -130,9 +130,7 @@ def test_a_folder_of_any_class_sizes_gets_advice(tmp_path):
 def test_random_labels_score_as_chance(tmp_path):
     images = [image for image, _ in sample("neu-defects", 0, 8, classes=4)]
     write_set(tmp_path / "noise.parquet", zip(images, "abcd" * 8, strict=True))
-    got = figures(
-        tmp_path, "folder", tmp_path / "noise.parquet", "--model", "small", "--episodes", 5, *MODEL_ONLY
-    )
+    got = figures(tmp_path, "folder", tmp_path / "noise.parquet", "--model", "small", "--episodes", 5, *MODEL_ONLY)
     assert max(got["noise: accuracy by shots"]["small"].values()) < 40
 
 
@@ -157,9 +155,7 @@ def test_a_folder_with_one_class_is_refused(tmp_path):
         evaluate("folder", write_folder(tmp_path, sample("neu-defects", 0, 4, classes=1)), "--model", "small")
 
 
-@pytest.mark.parametrize(
-    "option", [("--json", "no/such.json"), ("--plot", "plot.txt"), ("--baseline", "svm")]
-)
+@pytest.mark.parametrize("option", [("--json", "no/such.json"), ("--plot", "plot.txt"), ("--baseline", "svm")])
 def test_bad_options_are_refused_before_the_run(data, option):
     result = CliRunner().invoke(app, ["evaluate", "domains", str(data), *option])
     assert result.exit_code == 2

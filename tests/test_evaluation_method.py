@@ -22,9 +22,7 @@ DRAWS = {
     "drift": lambda seed: episodes.streams(LABELS, 1, seed, subclasses=4).episodes()[0],
     "growing": lambda seed: episodes.growing(POOLS, (1, 5, 20), np.random.default_rng(seed)),
     "uneven": lambda seed: episodes.uneven(POOLS, 2, 3, 100, np.random.default_rng(seed)),
-    "unknown": lambda seed: episodes.with_unknowns(
-        POOLS[:6], [POOLS[9].rows], 5, 5, np.random.default_rng(seed)
-    ),
+    "unknown": lambda seed: episodes.with_unknowns(POOLS[:6], [POOLS[9].rows], 5, 5, np.random.default_rng(seed)),
 }
 
 
@@ -78,9 +76,7 @@ def test_a_test_split_is_asked_whole_and_never_taught():
 def test_the_interval_is_students():
     samples = np.random.default_rng(0).normal(80, 5, 7)
     mean, interval = Estimate.of(samples)
-    assert (mean - interval, mean + interval) == pytest.approx(
-        stats.ttest_1samp(samples, 0).confidence_interval()
-    )
+    assert (mean - interval, mean + interval) == pytest.approx(stats.ttest_1samp(samples, 0).confidence_interval())
 
 
 def test_mean_recall_weighs_classes_alike():
@@ -88,9 +84,7 @@ def test_mean_recall_weighs_classes_alike():
     assert (answers.accuracy, answers.mean_recall) == (75, 50)
 
 
-@pytest.mark.parametrize(
-    ("chance", "expected"), [(lambda c: c, 0), (lambda c: c - 0.2, 0.2), (lambda c: 0.6, 0.15)]
-)
+@pytest.mark.parametrize(("chance", "expected"), [(lambda c: c, 0), (lambda c: c - 0.2, 0.2), (lambda c: 0.6, 0.15)])
 def test_calibration_error_is_the_gap_between_confidence_and_accuracy(chance, expected):
     random = np.random.default_rng(0)
     confidence = random.uniform(0.3, 0.9, (1000, 50))

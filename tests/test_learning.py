@@ -5,6 +5,7 @@ import random
 import unicodedata
 
 import pytest
+
 from calls import accuracy, classify, forget, form, learn, ok, probabilities, problem, unlabelled
 from photos import sample
 

@@ -15,6 +15,7 @@ from showonce_models.catalog import find_models
 from showonce_models.errors import CannotLearn, DamagedData
 from showonce_models.learner import ReversibleLearner
 from showonce_models.moments import MomentsLearner
+from showonce_service.codec import pack_tensors
 from showonce_training.feature_cache import pooled_features
 from showonce_training.image_sets import ImageSet
 
@@ -356,3 +357,14 @@ def test_only_the_features_decide_the_fingerprint(tmp_path):
 def test_a_damaged_model_is_refused(tmp_path, edit):
     with pytest.raises(DamagedData, match=r"edited\.safetensors"):
         edited(tmp_path, "networks/gate.first.weight", edit)
+
+
+@pytest.mark.parametrize("images", [0, 1, 10, 120])
+def test_the_compact_form_is_lossless_and_small(features, blurred, images):
+    state = teach(features, np.arange(images)) if images else learner.start()
+    states = [state]
+    if images > IMAGES:
+        states += [learner.remove_class(state, IDS[0]), learner.carry(state, features, blurred)]
+    for each in states:
+        np.testing.assert_equal(learner.expand(learner.compact(each)), each)
+    assert len(pack_tensors(learner.compact(state))) < 2000 + 3000 * images

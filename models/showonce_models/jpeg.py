@@ -83,9 +83,7 @@ def is_complete(frame: Segment, scans: list[bytes]) -> bool:
     components = frame.body[5]
     if frame.marker not in PROGRESSIVE:
         return sum(scan[0] for scan in scans) >= components
-    return (
-        sum(scan[0] * (scan[-2] - scan[-3] + 1) for scan in scans if scan[-1] & 0xF == 0) >= components * 64
-    )
+    return sum(scan[0] * (scan[-2] - scan[-3] + 1) for scan in scans if scan[-1] & 0xF == 0) >= components * 64
 
 
 def shortest_code_ends_block(tables: bytes) -> bool:

@@ -53,9 +53,7 @@ class Learner(Protocol):
     def weights(self, state: Tensors) -> Tensors:
         """The base-model's weights, for a state with at least one class."""
 
-    def predict(
-        self, weights: Tensors, features: Floats, strictness: Strictness = "normal"
-    ) -> Prediction: ...
+    def predict(self, weights: Tensors, features: Floats, strictness: Strictness = "normal") -> Prediction: ...
 
     def answer(self, weights: Tensors, pooled: Any, strictness: Strictness) -> dict[str, Any]:
         """`features` and `predict` on any array-API `pooled`, so that they can be traced into a graph.
@@ -65,6 +63,11 @@ class Learner(Protocol):
         """
 
     def remove_class(self, state: Tensors, class_id: int) -> Tensors: ...
+
+    def compact(self, state: Tensors) -> Tensors:
+        """The state in the form that compresses best. `expand` gives it back, bit for bit."""
+
+    def expand(self, stored: Tensors) -> Tensors: ...
 
     def check(self, state: Tensors, counts: dict[int, int]) -> None:
         """Raise `DamagedData` unless this untrusted state is sound and holds these images per class id."""
@@ -84,9 +87,7 @@ class ReversibleLearner(Learner, Protocol):
     def merge(self, state: Tensors, source: int, target: int) -> Tensors:
         """As if the images of `source` had been taught as `target`."""
 
-    def weights_and_held_out(
-        self, state: Tensors, features: Floats, class_ids: Integers
-    ) -> tuple[Tensors, Prediction]:
+    def weights_and_held_out(self, state: Tensors, features: Floats, class_ids: Integers) -> tuple[Tensors, Prediction]:
         """`weights`, and for each of these images of the state what it would be taken for if left out.
 
         The row of an image that is alone in its class means nothing.

@@ -82,6 +82,12 @@ class ThesisLearner:
         kept = state["class_ids"] != class_id
         return {name: array[kept] for name, array in state.items()}
 
+    def compact(self, state: Tensors) -> Tensors:
+        return state
+
+    def expand(self, stored: Tensors) -> Tensors:
+        return stored
+
     def check(self, state: Tensors, counts: dict[int, int]) -> None:
         """The weights do not say how many images they hold, so only the classes can be compared."""
         layout = {name: (array.dtype, (len(counts), *array.shape[1:])) for name, array in self.start().items()}

@@ -49,17 +49,15 @@ def cached_rows(
         rows = {digest: database.execute(query, (digest,)).fetchone() for digest in images.digests}
         missing = {digest: row for row, digest in enumerate(images.digests) if rows[digest] is None}
         if missing:
-            extracted = extract([partial(_load, images, row, size) for row in missing.values()])
-            progress = track(
-                extracted, f"Extracting {images.name}", len(missing), console=Console(stderr=True)
-            )
+            extracted = extract([partial(load_pixels, images, row, size) for row in missing.values()])
+            progress = track(extracted, f"Extracting {images.name}", len(missing), console=Console(stderr=True))
             for digest, features in zip(missing, progress, strict=True):
                 rows[digest] = (features.astype(np.float32).tobytes(),)
                 database.execute("INSERT OR REPLACE INTO features VALUES (?, ?)", (digest, *rows[digest]))
     return np.stack([np.frombuffer(rows[digest][0], np.float32) for digest in images.digests])
 
 
-def _load(images: ImageSet, row: int, size: int) -> Pixels:
+def load_pixels(images: ImageSet, row: int, size: int) -> Pixels:
     try:
         return decode(images.data(row), size)
     except UnreadableImage as error:

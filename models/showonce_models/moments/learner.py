@@ -92,6 +92,12 @@ class MomentsLearner:
     def carry(self, state: Tensors, before: Floats, after: Floats) -> Tensors:
         return sums.transform(state, *fit_map(before, after))
 
+    def compact(self, state: Tensors) -> Tensors:
+        return sums.compact(state)
+
+    def expand(self, stored: Tensors) -> Tensors:
+        return sums.expand(stored)
+
     def check(self, state: Tensors, counts: dict[int, int]) -> None:
         sums.check(state, self._d, counts)
 

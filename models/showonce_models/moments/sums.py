@@ -10,8 +10,6 @@ taken out, a ghost stays until all of them have come back:
     ghost_counts [ghosts] and ghost_sums [ghosts, d]: of the images that have come back
 """
 
-from functools import cache
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cholesky, eigh
@@ -21,11 +19,13 @@ from ..errors import CannotLearn, DamagedData
 from .mapping import LEAST_RIDGE
 from .projection import GRID
 from .scatter import DenseScatter, Moments
+from .triangles import factored, multiplied_out, pack_triangle, unpack_triangle
 
 CLASSES = ("class_ids", "counts", "sums")
 GHOSTS = ("ghost_ids", "ghost_sizes", "ghost_counts", "ghost_sums")
 LARGEST_FEATURE = 16  # a projected one is at most 1; carried ones have no such bound, but stay near it
 DENOISING = 0.15  # more would keep a share of the forgotten images in their class's mean
+MOST_FACTORED = 256  # images, past which the factor is no smaller than the matrix
 MOST_IMAGES = 2**30  # more could overflow `products`
 
 
@@ -39,7 +39,7 @@ def add(state: Tensors, features: Floats, class_ids: Integers) -> Tensors:
         raise CannotLearn("The id of a removed class cannot be used again.")
     rows = _on_grid(features)
     added = _with_classes(state, class_ids, np.ones(len(rows), np.int64), rows.astype(np.int64))
-    return added | {"products": state["products"] + _pack(rows.T @ rows)}
+    return added | {"products": state["products"] + pack_triangle(rows.T @ rows)}
 
 
 def merge(state: Tensors, source: int, target: int) -> Tensors:
@@ -63,7 +63,7 @@ def remove(state: Tensors, class_id: int) -> Tensors:
 def subtract(before: Tensors, features: Floats, class_ids: Integers, exact: bool) -> Tensors:
     rows = _on_grid(features)
     state = {name: array.copy() for name, array in before.items()}
-    state["products"] -= _pack(rows.T @ rows)
+    state["products"] -= pack_triangle(rows.T @ rows)
     for class_id in np.unique(class_ids):
         own = rows[class_ids == class_id].astype(np.int64)
         take_out = _take_from_ghost if class_id in state["ghost_ids"] else _take_from_class
@@ -88,6 +88,20 @@ def transform(state: Tensors, matrix: Floats, shift: Floats) -> Tensors:
         for sums, counts in (("sums", "counts"), ("ghost_sums", "ghost_counts"))
     }
     return _with_scatter(state | moved, matrix.T @ _scatter(state) @ matrix)
+
+
+def compact(state: Tensors) -> Tensors:
+    """A few images fill `products` with numbers that look random to a compressor, though its rank is low."""
+    images = int(state["counts"].sum() + state["ghost_sizes"].sum())
+    if not 0 < images <= MOST_FACTORED:
+        return state
+    return {name: state[name] for name in (*CLASSES, *GHOSTS)} | factored(state["products"], images)
+
+
+def expand(stored: Tensors) -> Tensors:
+    if "products" in stored:
+        return stored
+    return {name: stored[name] for name in (*CLASSES, *GHOSTS)} | {"products": multiplied_out(stored)}
 
 
 def moments(state: Tensors) -> Moments:
@@ -169,7 +183,7 @@ def _take_from_ghost(state: Tensors, class_id: int, count: int, total: Integers)
 
 def _mean_part(total: Integers, count: int) -> Integers:
     """The share of Σ x xᵀ that is due to the mean. It is rounded the same way every time, so it cancels."""
-    return _pack(np.outer(total.astype(np.float64), total) / max(count, 1))
+    return pack_triangle(np.outer(total.astype(np.float64), total) / max(count, 1))
 
 
 def _freedom(state: Tensors) -> int:
@@ -184,12 +198,12 @@ def _between(state: Tensors) -> Floats:
 
 def _scatter(state: Tensors) -> Floats:
     between = _between(state)
-    scatter: Floats = np.subtract(state["products"].take(_places(len(between))), between, out=between)
+    scatter: Floats = np.subtract(unpack_triangle(state["products"]), between, out=between)
     return scatter
 
 
 def _with_scatter(state: Tensors, scatter: Floats) -> Tensors:
-    return state | {"products": _pack(scatter + _between(state))}
+    return state | {"products": pack_triangle(scatter + _between(state))}
 
 
 def _is_sound(state: Tensors) -> bool:
@@ -226,20 +240,3 @@ def _denoised_sums(before: Tensors, after: Tensors, excess: float) -> Integers:
     passed = values / (values + DENOISING * error * gone_per_kept * values.mean())
     sums: Integers = np.rint(unmoved + (after["sums"] - unmoved) @ vectors * passed @ vectors.T).astype(np.int64)
     return sums
-
-
-def _pack(matrix: Floats) -> Integers:
-    return np.rint(matrix.take(_triangle(len(matrix)))).astype(np.int64)
-
-
-@cache
-def _triangle(d: int) -> Integers:
-    return np.flatnonzero(np.tri(d, dtype=bool).T)
-
-
-@cache
-def _places(d: int) -> Integers:
-    """[d, d]: where each entry of a symmetric matrix lies in its packed triangle."""
-    places = np.zeros((d, d), np.intp)
-    places.flat[_triangle(d)] = np.arange(len(_triangle(d)))
-    return np.maximum(places, places.T)

@@ -220,9 +220,7 @@ def _served(
     from showonce_training.evaluation.methods import Served, load_models
 
     learners = load_models(models or [DEFAULT_MODEL])
-    return [
-        Served(name, learner, resolve_device(device), cache, strictness) for name, learner in learners.items()
-    ]
+    return [Served(name, learner, resolve_device(device), cache, strictness) for name, learner in learners.items()]
 
 
 def _baselines(names: Sequence[str] | None, cache: Path) -> list["Method"]:
@@ -230,9 +228,7 @@ def _baselines(names: Sequence[str] | None, cache: Path) -> list["Method"]:
 
     for name in names or ():
         if name not in (*BASELINES, "none"):
-            raise typer.BadParameter(
-                f"{name!r} is not one of {', '.join(BASELINES)}, none", param_hint="--baseline"
-            )
+            raise typer.BadParameter(f"{name!r} is not one of {', '.join(BASELINES)}, none", param_hint="--baseline")
     return [kind(cache) for name, kind in BASELINES.items() if not names or name in names]
 
 

@@ -85,7 +85,7 @@ class Reader:
                 for name, value in records.items()
                 if name.startswith(IMAGE_PREFIX)
             }
-            state, notes = unpack_tensors(records.get(STATE)), Notes.unpacked(records.get(NOTES))
+            state, notes = learner.expand(unpack_tensors(records.get(STATE))), Notes.unpacked(records.get(NOTES))
             return Draft(learner, profile, state, notes, entries)
 
         with damage_reported(session_id):

@@ -255,7 +255,7 @@ async def _changes(before: Draft | None, edited: _Edited) -> tuple[dict[str, byt
     if before is None or after.state is not before.state:
         after.profile.revision = after.learner.revision
         changes[STATE], changes[WEIGHTS] = await asyncio.gather(
-            asyncio.to_thread(pack_tensors, after.state), asyncio.to_thread(solve)
+            asyncio.to_thread(lambda: pack_tensors(after.learner.compact(after.state))), asyncio.to_thread(solve)
         )
     # Only now, since the solve adds its scores to the notes and the outcomes.
     stored: dict[str, Stored] = {PROFILE: after.profile, NOTES: after.notes, **edited.applied}

@@ -102,7 +102,5 @@ def photographed(part: Image.Image, random: Generator) -> bytes:
     tint = random.uniform(0.97, 1.03, 3)
     noise = random.uniform(1, 4) * random.standard_normal(pixels.shape, np.float32)
     frame = io.BytesIO()
-    Image.fromarray((pixels * light * tint + noise).clip(0, 255).astype(np.uint8)).save(
-        frame, "JPEG", quality=90
-    )
+    Image.fromarray((pixels * light * tint + noise).clip(0, 255).astype(np.uint8)).save(frame, "JPEG", quality=90)
     return frame.getvalue()

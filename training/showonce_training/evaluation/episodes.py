@@ -68,10 +68,7 @@ class Streams:
     def episodes(self) -> list[Episode]:
         asked = [self.asked_after(step) for step in range(self.taught.shape[1])]
         return [
-            [
-                Step([Labelled.of(shot[:, None])], Labelled.of(asked[step][index]))
-                for step, shot in enumerate(shots)
-            ]
+            [Step([Labelled.of(shot[:, None])], Labelled.of(asked[step][index])) for step, shot in enumerate(shots)]
             for index, shots in enumerate(self.taught)
         ]
 
@@ -165,12 +162,6 @@ def with_unknowns(
 def as_shots(rows_per_class: Sequence[Integers], start: int, stop: int) -> list[Labelled]:
     shots = (Labelled.of([rows[shot : shot + 1] for rows in rows_per_class]) for shot in range(start, stop))
     return [shot for shot in shots if len(shot.rows)]
-
-
-def subset(images: ImageSet, rows: Integers) -> ImageSet:
-    return ImageSet(
-        images.name, [images.images[row] for row in rows], images.labels[rows], images.splits[rows]
-    )
 
 
 def rows_by_class(labels: NDArray[np.str_]) -> list[Integers]:

@@ -47,9 +47,7 @@ def fixed_camera(data: Path, methods: Sequence[Method], scenes: int, seed: int) 
     for index, (name, label, place) in enumerate(SCENES[:scenes]):
         photos = np.flatnonzero(sets[name].labels == label)
         if len(photos) <= place:
-            raise CannotEvaluate(
-                f"A scene is photo {place + 1} of {label} in {name}, which has no such photo."
-            )
+            raise CannotEvaluate(f"A scene is photo {place + 1} of {label} in {name}, which has no such photo.")
         random = np.random.default_rng([seed, index])
         frames = scene_frames(f"scene {index + 1}", sets[name].data(photos[place]), random)
         drawn = [_episode(never_taught, random) for never_taught in range(len(DEFECTS))]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from ..image_sets import ImageSet
-from .episodes import QUERIES, CannotEvaluate, Pool, growing, rows_by_class, subset
+from .episodes import QUERIES, CannotEvaluate, Pool, growing, rows_by_class
 from .methods import Answers, Method, Served, taking
 from .protocols import generator
 from .report import Estimate, Report, Table
@@ -17,17 +17,13 @@ WORTHWHILE = 1.0  # points of accuracy that justify a slower model, or more phot
 MOST_NAMED = 8
 
 
-def own_photos(
-    images: ImageSet, methods: Sequence[Method], target: float, episodes: int, seed: int
-) -> Report:
+def own_photos(images: ImageSet, methods: Sequence[Method], target: float, episodes: int, seed: int) -> Report:
     images, remarks = _distinct(images)
     labels = [repr(label) for label in np.unique(images.labels).tolist()]
     pools = [Pool(rows, min(QUERIES, (len(rows) + 2) // 4)) for rows in rows_by_class(images.labels)]
     tested = {class_id: pool for class_id, pool in enumerate(pools) if pool.queries}
     if len(tested) < 2:
-        raise CannotEvaluate(
-            f"{images.name} needs two classes or more, each with two different photos or more."
-        )
+        raise CannotEvaluate(f"{images.name} needs two classes or more, each with two different photos or more.")
     if lone := [label for class_id, label in enumerate(labels) if class_id not in tested]:
         remarks.append(f"Taught but not tested, having one photo only: {_listed(lone)}.")
     models = taking(len(pools), [m for m in methods if isinstance(m, Served)])
@@ -102,7 +98,7 @@ def _distinct(images: ImageSet) -> tuple[ImageSet, list[str]]:
         "Photos found under two labels, left out": len(copies) - len(kept),
     }
     remarks = [f"{what}: {count}." for what, count in counts.items() if count]
-    return subset(images, np.array(kept, int)), remarks
+    return images.subset(np.array(kept, int)), remarks
 
 
 def _recalls(episodes: Sequence[Answers], class_id: int) -> list[float]:
@@ -113,9 +109,7 @@ def _confusions(episodes: Sequence[Answers], labels: Sequence[str]) -> list[str]
     truth, top, *_ = map(np.concatenate, zip(*episodes, strict=True))
     asked = np.bincount(truth)
     wrong = Counter(zip(truth[truth != top], top[truth != top], strict=True))
-    shares = sorted(
-        ((count / asked[a], labels[a], labels[b]) for (a, b), count in wrong.items()), reverse=True
-    )
+    shares = sorted(((count / asked[a], labels[a], labels[b]) for (a, b), count in wrong.items()), reverse=True)
     worst = [f"{label} for {other} ({share:.1%})" for share, label, other in shares[:3]]
     return [f"Most often mistaken: {_listed(worst)}."] if worst else []
 
@@ -126,9 +120,7 @@ def _on_new_photos(curve: Table, model: str, pools: Iterable[Pool]) -> str:
     effective = round(len(sizes) ** 2 / np.sum(1 / sizes))  # so many photos in even classes are as telling
     right = round(curve.estimates(model)[-1].mean / 100 * effective)
     low, high = binomtest(right, effective).proportion_ci(method="wilson")
-    return (
-        f"Judging by {sizes.sum()} photos, expect {low:.0%} to {high:.0%} from {model} on new ones like them."
-    )
+    return f"Judging by {sizes.sum()} photos, expect {low:.0%} to {high:.0%} from {model} on new ones like them."
 
 
 def _listed(names: Sequence[str]) -> str:

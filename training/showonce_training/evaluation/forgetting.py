@@ -13,7 +13,7 @@ from showonce_models.learner import ReversibleLearner
 
 from ..feature_cache import cached_rows
 from ..image_sets import ImageSet
-from .episodes import CannotEvaluate, Episode, Labelled, Pool, growing, rows_by_class, subset
+from .episodes import CannotEvaluate, Episode, Labelled, Pool, growing, rows_by_class
 from .methods import Served
 from .protocols import generator
 from .report import Report, Table
@@ -67,9 +67,7 @@ def _agreement(learner: ReversibleLearner, episode: Episode, int8: Floats, fp16:
     for steps in (episode[:1], episode):
         taught = Labelled.join([shot for step in steps for shot in step.shots])
         for features in (int8, fp16):
-            weights = learner.weights(
-                learner.update(learner.start(), features[taught.rows], taught.class_ids)
-            )
+            weights = learner.weights(learner.update(learner.start(), features[taught.rows], taught.class_ids))
             predictions = (learner.predict(weights, asked[episode[0].asked.rows]) for asked in (int8, fp16))
             one, other = (p.top if p.unknown is None else np.where(p.unknown, -1, p.top) for p in predictions)
             shares.append(100 * np.mean(one == other))
@@ -81,7 +79,7 @@ def _sample(images: ImageSet) -> ImageSet:
     classes = rows_by_class(images.labels)
     if min(map(len, classes)) < TAUGHT + ASKED:
         raise CannotEvaluate(f"Every class of {images.name} needs {TAUGHT + ASKED} images.")
-    return subset(images, np.concatenate([rows[: TAUGHT + ASKED] for rows in classes]))
+    return images.subset(np.concatenate([rows[: TAUGHT + ASKED] for rows in classes]))
 
 
 def _pooled_in_fp16(images: ImageSet, model: Served) -> Floats:

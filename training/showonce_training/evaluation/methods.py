@@ -59,9 +59,7 @@ class Method(ABC):
     def run(self, features: Floats, episodes: Sequence[Episode]) -> list[list[Answers]]:
         """[episodes][steps]"""
         console = Console(stderr=True)
-        progress = track(
-            episodes, escape(self.name), console=console, transient=True, disable=not console.is_terminal
-        )
+        progress = track(episodes, escape(self.name), console=console, transient=True, disable=not console.is_terminal)
         return [list(self.play(features, episode)) for episode in progress]
 
 

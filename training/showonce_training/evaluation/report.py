@@ -67,9 +67,7 @@ class Table:
         return cls(title, tables[0].columns, rows, tables[0].decimals)
 
     def __rich__(self) -> rich.table.Table:
-        table = rich.table.Table(
-            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
-        )
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
         table.add_column(overflow="fold")
         gap = " " if len(self.columns) <= COLUMNS_ON_A_LINE else "\n"
         for column in self.columns:

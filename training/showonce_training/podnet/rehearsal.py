@@ -18,7 +18,7 @@ from showonce_models.learner import Prediction, ReversibleLearner
 from ..evaluation.episodes import CannotEvaluate
 from ..evaluation.methods import Served
 from ..export import export_extractor
-from ..feature_cache import _load, pooled_features
+from ..feature_cache import load_pixels, pooled_features
 from .protocol import Curriculum
 from .task import TaskImage, carried, run_task
 
@@ -50,7 +50,7 @@ class _Session:
         self._add(self._learner.features(self._pooled(lot, rows)), lot.class_ids[rows])
 
     def task(self, lot: Curriculum, rows: Integers, report: Callable[[float], None]) -> str:
-        load = partial(_load, lot.images, size=self._learner.backbone.size)
+        load = partial(load_pixels, lot.images, size=self._learner.backbone.size)
         uploads = [TaskImage(partial(load, row), int(lot.class_ids[row]), False, False) for row in rows]
         images = [*uploads, *self._exemplars]
         outcome = run_task(
@@ -92,7 +92,7 @@ class _Session:
         backbone = self._learner.backbone
         if self._tail is None:
             return pooled_features(lot.images, backbone, self._device, self._export.cache)[rows]
-        loads = (partial(_load, lot.images, row, backbone.size) for row in rows)
+        loads = (partial(load_pixels, lot.images, row, backbone.size) for row in rows)
         extractions = self._extractor.stream(loads, self._extractor.open_tail(self._tail))
         return np.stack([extraction.pooled for extraction in extractions])
 

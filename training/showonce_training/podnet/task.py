@@ -28,6 +28,7 @@ __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 
 # About the smallest task that was measured to carry classes without exemplars safely; see docs/podnet.md.
 FEWEST_TO_CARRY = 400
+MOST_UNKNOWN = 0.75
 
 # What an image costs in one epoch, where extracting it costs 1.
 TUNING_COST = 2.0
@@ -120,6 +121,8 @@ def run_task(
         right_before = trial.right() if held_out.any() else np.empty(0, bool)
         if not obstacle and right_before.all():
             obstacle = f"all {len(right_before)} held-out images are right without it"
+        if not obstacle and without_images and _is_foreign(learner, state, before.features):
+            obstacle = "the task's images are too unlike the classes without exemplars to carry those safely"
         if obstacle:
             reason, right_after, helps = f"The extractor was not tuned: {obstacle}.", None, False
         else:
@@ -162,6 +165,12 @@ def _obstacle(class_ids: Integers, uploaded: Mask, without_images: int) -> str |
             f"which here would be fewer than {FEWEST_HELD_OUT}"
         )
     return None
+
+
+def _is_foreign(learner: ReversibleLearner, state: Tensors, features: Floats) -> bool:
+    """The map that carries old classes is fitted on the task's images, and holds only near them."""
+    unknown = learner.predict(learner.weights(state), features, "loose").unknown
+    return unknown is not None and bool(unknown.mean() > MOST_UNKNOWN)
 
 
 def _verdict(right_before: Mask, right_after: Mask) -> tuple[bool, str]:

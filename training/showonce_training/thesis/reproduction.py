@@ -16,7 +16,7 @@ from showonce_models.backbones import Device
 from showonce_models.catalog import find_models
 from showonce_models.thesis import ThesisLearner
 
-from ..evaluation.episodes import DRIFT_SUBCLASSES, STREAM_STEPS, CannotEvaluate, Streams, streams, subset
+from ..evaluation.episodes import DRIFT_SUBCLASSES, STREAM_STEPS, CannotEvaluate, Streams, streams
 from ..evaluation.report import Report, Table
 from ..image_sets import ImageSet
 from .base_model import CLASSES, HIDDEN_UNITS
@@ -111,7 +111,7 @@ class Reproduction:
         rows = [np.flatnonzero(cifar.labels == label)[:CIFAR_IMAGES] for label in np.ravel(CIFAR_CLASSES)]
         if min(map(len, rows)) < CIFAR_IMAGES:
             raise CannotEvaluate(f"{cifar.name} needs {CIFAR_IMAGES} training images of each of {CIFAR_CLASSES}.")
-        (images,) = read_splits(subset(cifar, np.concatenate(rows)), self.device, self.cache, "train")
+        (images,) = read_splits(cifar.subset(np.concatenate(rows)), self.device, self.cache, "train")
         places = np.arange(len(images.labels)).reshape(CLASSES, DRIFT_SUBCLASSES, CIFAR_IMAGES)
         drawn = np.random.default_rng(0).permuted(np.stack([places] * self.episodes), axis=-1)
         taught, asked = np.split(drawn, [STREAM_STEPS // DRIFT_SUBCLASSES], axis=-1)
