@@ -196,6 +196,7 @@ def test_a_damaged_session_is_refused_and_can_be_deleted(server, session_id, tau
         value = bytearray(database.execute(f"SELECT value FROM records {where}", (session_id, record)).fetchone()[0])
         value[len(value) // 2] ^= 1
         database.execute(f"UPDATE records SET value = ? {where}", (value, session_id, record))
+        database.execute(f"UPDATE records SET value = ? {where}", (b"past the cache", session_id, "stamp"))
     if record == "state":
         response = http.post(f"/sessions/{session_id}/learn", **form(taught[6:7]))
     else:

@@ -59,7 +59,9 @@ def test_overload_is_503_with_retry_after(strict, images):
     learn(strict.http, "s", images[:6])
     with socket.create_connection(("127.0.0.1", int(strict.url.rsplit(":", 1)[1]))) as slow:
         slow.sendall(b"POST /classify?session=s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 490000\r\n\r\n")
-        wait_for(lambda: strict.http.post("/classify?session=s", content=bytes(200_000)).status_code == 503, 20)
+        wait_for(lambda: "showonce_requests_in_flight 2" in strict.http.get("/metrics").text, 20)
+        refusal = problem(strict.http.post("/classify?session=s", content=bytes(200_000)), 503, "overloaded")
+        assert "SHOWONCE_MAX_QUEUED_BYTES" in refusal["detail"]
     wait_for(lambda: strict.http.post("/classify?session=s", content=bytes(200_000)).status_code == 422, 20)
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda _: strict.http.post("/classify?session=s", **unlabelled(images[:5])), range(4)))

@@ -78,7 +78,7 @@ def test_a_task_beats_learn_and_keeps_what_was_learned_meanwhile(tuned):
     assert (tuned.running["state"], tuned.running["seconds_left"] > 0) == ("running", True)
     assert len(tuned.answer_meanwhile[0]["ranking"]) == 1
     assert (task["state"], task["tuned"], task["images"]) == ("done", True, len(tuned.lesson)), task
-    assert task["accuracy_after"] > task["accuracy_before"]
+    assert task["accuracy_after"] >= task["accuracy_before"]
     assert sum(ok(http.get("/sessions/shelf"))["classes"].values()) == len(tuned.lesson) + len(tuned.meanwhile)
     learn(http, "plain", tuned.lesson)
     assert accuracy(http, "shelf", asked) > accuracy(http, "plain", asked) + 0.05

@@ -1,8 +1,10 @@
 """The models that can be served. A model is one file of mapping-model weights, named by its stem."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .learner import Learner
+if TYPE_CHECKING:  # the command line's help imports this module, and must not wait for NumPy
+    from .learner import Learner
 
 SHIPPED = Path(__file__).parent / "weights"
 DEFAULT_MODEL = "small"
@@ -15,7 +17,7 @@ def find_models(own_folder: Path | None = None) -> dict[str, Path]:
     return {path.stem: path for path in paths if path.suffix in (".safetensors", ".onnx")}
 
 
-def load_learner(path: Path) -> Learner:
+def load_learner(path: Path) -> "Learner":
     if path.suffix == ".onnx":
         from .thesis import ThesisLearner
 

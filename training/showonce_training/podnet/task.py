@@ -22,7 +22,7 @@ from .losses import adaptive_factor
 from .memory import herd
 from .tail import CAUTIOUS, EPOCHS, FREE, Tail, TokenFile, tune
 from .training import BALANCING_EPOCHS
-from .trial import FEWEST_HELD_OUT, HOLD_OUT_ONE_IN, Mask, Trial, carried, hold_out, quotas
+from .trial import FEWEST_HELD_OUT, HOLD_OUT_ONE_IN, Marks, Mask, Trial, carried, hold_out, quotas
 
 __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 
@@ -118,18 +118,18 @@ def run_task(
         before = extract(tail, None if obstacle else tokens)
         held_out = hold_out(before.features, class_ids, uploaded, seed)
         trial = Trial(learner, state, before.features, class_ids, learned, held_out)
-        right_before = trial.right() if held_out.any() else np.empty(0, bool)
-        if not obstacle and right_before.all():
-            obstacle = f"all {len(right_before)} held-out images are right without it"
+        marks = trial.marks() if held_out.any() else Marks(np.empty(0, bool), 0)
+        if not obstacle and marks.right.all():
+            obstacle = f"all {len(marks.right)} held-out images are right without it"
         if not obstacle and without_images and _is_foreign(learner, state, before.features):
             obstacle = "the task's images are too unlike the classes without exemplars to carry those safely"
         if obstacle:
-            reason, right_after, helps = f"The extractor was not tuned: {obstacle}.", None, False
+            reason, tuned_marks, helps = f"The extractor was not tuned: {obstacle}.", None, False
         else:
             tuned_tail, tuned_heads = train(tokens, before.embeddings, np.flatnonzero(~held_out))
             after = extract(tuned_tail)
-            right_after = trial.right(after.features)
-            helps, reason = _verdict(right_before, right_after)
+            tuned_marks = trial.marks(after.features)
+            helps, reason = _verdict(marks, tuned_marks)
 
     embeddings = (after if helps else before).embeddings
     new_heads = tuned_heads if helps else Heads.extending(heads, embeddings, class_ids, tuning.scale, seed)
@@ -144,9 +144,9 @@ def run_task(
         before=before.features,
         after=after.features if helps else None,
         exemplars=exemplars.tolist(),
-        accuracy_before=float(right_before.mean()) if held_out.any() else None,
-        accuracy_after=None if right_after is None else float(right_after.mean()),
-        held_out=len(right_before),
+        accuracy_before=float(marks.right.mean()) if held_out.any() else None,
+        accuracy_after=None if tuned_marks is None else float(tuned_marks.right.mean()),
+        held_out=len(marks.right),
     )
 
 
@@ -173,10 +173,13 @@ def _is_foreign(learner: ReversibleLearner, state: Tensors, features: Floats) ->
     return unknown is not None and bool(unknown.mean() > MOST_UNKNOWN)
 
 
-def _verdict(right_before: Mask, right_after: Mask) -> tuple[bool, str]:
-    gained, lost = int((right_after & ~right_before).sum()), int((right_before & ~right_after).sum())
-    tally = f"of {len(right_before)} held-out images, tuning turned {gained} right and {lost} wrong"
-    return gained > lost, f"The extractor was {'tuned' if gained > lost else 'left unchanged'}: {tally}."
+def _verdict(before: Marks, after: Marks) -> tuple[bool, str]:
+    """Photos from one sitting are nearly all right either way, so a tie is common. It goes to the surer side."""
+    gained, lost = int((after.right & ~before.right).sum()), int((before.right & ~after.right).sum())
+    helps = (gained, after.chance) > (lost, before.chance)
+    tally = f"of {len(before.right)} held-out images, tuning turned {gained} right and {lost} wrong"
+    surer = ", and gave their true classes more probability" if helps and gained == lost else ""
+    return helps, f"The extractor was {'tuned' if helps else 'left unchanged'}: {tally}{surer}."
 
 
 class _Progress:

@@ -1,6 +1,7 @@
 """Moves a session to a tuned tail, and first tries that out on images that the tuning never saw."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +65,11 @@ def hold_out(features: Floats, class_ids: Integers, uploaded: Mask, seed: int) -
     return held_out
 
 
+class Marks(NamedTuple):
+    right: Mask  # [held-out images]
+    chance: float  # the probability of the true class, summed over them
+
+
 @dataclass(frozen=True)
 class Trial:
     """The session as a task would leave it, but for the held-out images, which it is then asked about."""
@@ -75,8 +81,8 @@ class Trial:
     learned: Mask  # the images that `state` holds already
     held_out: Mask
 
-    def right(self, after: Floats | None = None) -> Mask:
-        """Which held-out images it gets right: on the current tail, or on the one that gave `after`."""
+    def marks(self, after: Floats | None = None) -> Marks:
+        """How it does on the held-out images: on the current tail, or on the one that gave `after`."""
         learner, state, taught = self.learner, self.state or self.learner.start(), ~self.held_out
         if self.learned.any():  # perhaps on another device, so not exactly
             state = learner.forget(state, self.before[self.learned], self.class_ids[self.learned], exact=False)
@@ -85,5 +91,5 @@ class Trial:
         if after is not None:
             state = carried(learner, state, before, after[taught], class_ids, np.ones(len(before), bool))
         asked = (self.before if after is None else after)[self.held_out]
-        right: Mask = learner.predict(learner.weights(state), asked).top == self.class_ids[self.held_out]
-        return right
+        answers, truth = learner.predict(learner.weights(state), asked), self.class_ids[self.held_out]
+        return Marks(answers.top == truth, float(answers.probabilities[answers.class_ids == truth[:, None]].sum()))
