@@ -49,6 +49,7 @@ def main():
             checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
             command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
             command += ["-H", f"Authorization: Bearer {server.key}", "-c", checks, "-n", str(options.examples)]
+            command += ["--request-timeout", "120"]  # tracing the standalone classifier takes seconds
             subprocess.run(command, cwd=folder, check=True)
         finally:
             server.kill()
