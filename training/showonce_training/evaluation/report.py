@@ -56,7 +56,7 @@ class Table:
         return summary
 
     def against(self, reference: str) -> "Table":
-        rows = {row: s - self.rows[reference] for row, s in self.rows.items() if row != reference}
+        rows: dict[str, Floats] = {row: s - self.rows[reference] for row, s in self.rows.items() if row != reference}
         return Table(f"{self.title}, less the {reference}'s", self.columns, rows, self.decimals)
 
     @classmethod
