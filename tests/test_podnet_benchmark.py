@@ -70,8 +70,13 @@ def test_the_orders_are_the_authors(cifar, order, cifar_orders, start):
     assert set(curriculum.images.splits[curriculum.taught(range(100))]) == {"train"}
 
 
+def test_the_first_step_can_have_more_than_half(cifar):
+    assert Curriculum.plan(cifar, 5, classes=60, first=50).steps[:2] == [range(50), range(50, 52)]
+    assert Curriculum.plan(cifar, 0, first=7).class_ids.max() == 6
+
+
 def test_too_many_steps_are_refused(cifar):
-    with pytest.raises(CannotEvaluate, match="need 102 classes or more, and there are 100"):
+    with pytest.raises(CannotEvaluate, match="100 classes are too few for a first step of 50 and 51 more"):
         Curriculum.plan(cifar, 51)
 
 

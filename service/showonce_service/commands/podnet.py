@@ -43,6 +43,7 @@ def paper(
         typer.Option("--order", min=1, max=3, help="An order of classes. Repeatable; all three by default."),
     ] = None,
     classes: Classes = None,
+    first_classes: Annotated[int | None, typer.Option(min=1, help="In the first step, in place of half.")] = None,
     images_per_class: PerClass = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="In each step.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1)] = None,
@@ -82,7 +83,9 @@ def paper(
     runs: dict[str, list[dict[str, float]]] = {}
     with _progress() as progress:
         for order in dict.fromkeys(orders or (1, 2, 3)):
-            curriculum = Curriculum.plan(images, steps, order, classes, images_per_class, not settings.large_images)
+            curriculum = Curriculum.plan(
+                images, steps, order, classes, images_per_class, not settings.large_images, first_classes
+            )
             accuracies = Benchmark(curriculum, settings, where, progress).run(checkpoints)
             runs[f"order {order}"] = []
             for step, accuracy in zip(curriculum.steps, accuracies, strict=True):

@@ -50,14 +50,16 @@ class Curriculum:
         classes: int | None = None,
         images_per_class: int | None = None,
         cifar_orders: bool = False,
+        first: int | None = None,
     ) -> "Curriculum":
-        """`steps` follow the first; with 0, the first has every class. `classes` takes the order's first."""
+        """`classes` takes the order's first. The `first` step has half of them, or all if no `steps` follow."""
         names = _ordered(images, order, cifar_orders)[:classes]
-        first = -(-len(names) // 2) if steps else len(names)
+        first = first or (-(-len(names) // 2) if steps else len(names))
         if len(names) - first < steps:
             raise CannotEvaluate(
-                f"{steps} steps after the first need {2 * steps} classes or more, and there are {len(names)}."
+                f"{len(names)} classes are too few for a first step of {first} and {steps} more steps."
             )
+        names = names if steps else names[:first]
         parts = [_split(images, name, images_per_class) for name in names]
         rows = np.concatenate([np.concatenate(part) for part in parts])
         sizes = np.array([[len(train), len(test)] for train, test in parts])
