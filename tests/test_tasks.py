@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +26,7 @@ from calls import (
 )
 from photos import photos, sample
 from servers import Server, Showonce, wait_for
-from showonce_service.actions.tasks import ledger_of
+from showonce_service.actions.tasks import ledger_of, read_labels
 from showonce_service.service import Service
 from showonce_service.sessions.draft import Outdated
 from showonce_service.sessions.writer import Operation
@@ -164,6 +166,59 @@ def test_a_task_is_checked_as_a_whole_and_made_once(server, session_id):
     problem(http.put(f"/sessions/{session_id}", json={"model": "thesis"}), 409, "conflict")
     assert ok(http.get(path)) == [task]
     problem(http.get(f"{path}/nothing"), 404, "task_not_found")
+
+
+def test_a_task_in_many_parts_keeps_its_order_and_its_limits(start_server, store_url):
+    server = start_server(store_url, max_task_images=12, max_classes=6)
+    http, images = server.http, sample("neu-defects", 0, 2)[::-1]
+    (spare, _), (other, _) = sample("neu-defects", 2, 4, classes=1)
+    task = start_task(http, "s", images[:1], start=False, exemplars=0)
+
+    def send(part, key):
+        return http.post(f"/sessions/s/tasks/{task['id']}/images", headers={"Idempotency-Key": key}, **form(part))
+
+    for count in range(2, 12):
+        assert ok(send(images[count - 2 : count], str(count)))["images"] == count
+    problem(send([images[11], (images[0][0], images[11][1])], "refused"), 422, "conflicting_labels")
+    assert "7 classes" in problem(send([(spare, "seventh")], "refused"), 413, "limit_exceeded")["detail"]
+    too_many = [(image, images[0][1]) for image in (spare, other)]
+    assert "13 images" in problem(send(too_many, "refused"), 413, "limit_exceeded")["detail"]
+    assert images_kept(server) == 11
+
+    def at_once(label):
+        return send([(images[11][0], label)], label).status_code
+
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(at_once, {label for _, label in images})) == [200] + [422] * 5
+
+    async def labels_for_the_worker():
+        service = Service(Settings(data_dir=server.folder / "data", store=store_url))
+        try:
+            record = (await ledger_of(service, "s")).task(task["id"])
+            return list((await read_labels(service, await service.reader.profile("s"), record)).values())
+        finally:
+            await service.store.close()
+
+    assert asyncio.run(labels_for_the_worker())[:-1] == [label for _, label in images[:11]]
+    ok(http.delete(f"/sessions/s/tasks/{task['id']}"))
+    assert ok(send(images[:2], "2"))["state"] == "cancelled"
+    problem(send(images[:1], "2"), 422, "idempotency_key_reused")
+    assert files_of(server) == []
+
+
+def test_an_upload_does_not_look_at_earlier_ones_and_their_records_end_with_the_task(start_server):
+    """Stands in for a timing: with the earlier uploads damaged, whatever read or listed them would show."""
+    server, images = start_server(), sample("neu-defects", 0, 1)
+    task = start_task(server.http, "s", images[:3], start=False)
+    path, of_images = f"/sessions/s/tasks/{task['id']}", "space = 'ledgers' AND record LIKE '%-images/%'"
+    stray = files_of(server)[0].parents[1] / "stray"
+    stray.touch()
+    with closing(sqlite3.connect(server.folder / "data" / "showonce.db", timeout=30, isolation_level=None)) as database:
+        assert database.execute(f"UPDATE records SET value = x'00' WHERE {of_images} AND record LIKE '%i:%'").rowcount
+        assert (ok(server.http.post(f"{path}/images", **form(images[3:])))["images"], stray.exists()) == (6, True)
+        problem(server.http.post(f"{path}/images", **form(images[:1])), 500, "damaged_session")
+        ok(server.http.delete(path))
+        assert (database.execute(f"SELECT * FROM records WHERE {of_images}").fetchall(), files_of(server)) == ([], [])
 
 
 def test_a_killed_workers_task_is_run_again(start_server, started, redis):

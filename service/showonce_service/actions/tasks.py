@@ -4,7 +4,7 @@ import asyncio
 import io
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -21,7 +21,8 @@ from ..sessions.archive import Archive
 from ..sessions.draft import Draft, Outdated
 from ..sessions.records import Profile, damage_reported, now
 from ..sessions.writer import Edit, Operation
-from ..tasks.ledger import UNFINISHED, Ledger, Part, TaskRecord
+from ..tasks.index import Index
+from ..tasks.ledger import UNFINISHED, Ledger, TaskRecord
 from .images import Lens, Upload, digests, require_one_label_each
 from .managing import edit_and_tidy, existing_or_new
 
@@ -44,11 +45,13 @@ def reduction_of(profile: Profile) -> str:
     return blake2b(repr((profile.salt, profile.fingerprint, profile.frame)).encode(), digest_size=8).hexdigest()
 
 
-def read_labels(service: Service, epoch: str, task: TaskRecord) -> dict[str, str]:
-    """Image key → label, for all that was uploaded to the task. Blocks."""
+async def read_labels(service: Service, profile: Profile, task: TaskRecord) -> dict[str, str]:
+    """Image key → label, for all that was uploaded to the task."""
+    index = (await _ledger(service, task.session, profile, None)).index(task.id)
     with damage_reported(task.session):
-        parts = [Part.unpacked(service.files.read(epoch, f"{task.id}/part-{part}")) for part in task.parts]
-    return {key: label for part in parts for key, label in part.labels.items()}
+        if labels := await asyncio.to_thread(index.labels):
+            return labels
+    raise Conflict("The task has ended.")
 
 
 async def create(
@@ -98,7 +101,7 @@ async def create(
 
 def _drop_if_empty(ledger: Ledger, task_id: str) -> None:
     task = ledger.task(task_id)
-    if task.parts:
+    if task.images:
         raise Conflict("The task has images from an earlier request.")
     ledger.tasks.remove(task)
 
@@ -144,34 +147,33 @@ def _png(pixels: Pixels) -> bytes:
 
 async def _attach(service: Service, session_id: str, profile: Profile, task_id: str, lesson: _Lesson) -> TaskRecord:
     epoch, operation = profile.epoch, lesson.operation
-    while True:
-        task = (await _ledger(service, session_id, profile)).task(task_id)
-        if operation.id in task.parts:
-            operation.require_same(task.parts[operation.id], profile)
-            return task
+    wanted = Index(task_id, {}).names(operation.id, lesson.keys)
+
+    def enter(ledger: Ledger) -> tuple[TaskRecord, Collection[str]]:
+        """Gives the task, and the keys that are new to it."""
+        task, index = ledger.task(task_id), ledger.index(task_id)
+        if seal := index.seal_of(operation.id):
+            operation.require_same(seal, profile)
+            return task, ()
         if task.state != "open":
             raise Conflict(f"The task is {task.state}. Only an open one (`start=false`) takes more images.")
-        earlier = await asyncio.to_thread(read_labels, service, epoch, task)
+        with damage_reported(session_id):
+            earlier = index.labels()
         require_one_label_each(lesson.uploads, lesson.keys, lesson.labels, earlier)
-        part = Part(labels=dict(zip(lesson.keys, lesson.labels, strict=True)))
-        everything = earlier | part.labels
-        _require_room(service, profile, len(everything), everything.values())
-        files = {
-            f"{task_id}/{key}": png for key, png in zip(lesson.keys, lesson.pngs, strict=True) if key not in earlier
-        }
-        files[f"{task_id}/part-{operation.id}"] = part.packed()
+        new = {key: label for key, label in zip(lesson.keys, lesson.labels, strict=True) if key not in earlier}
+        index.add(operation.id, operation.seal(profile), new, task.images)
+        task.images, task.heartbeat = task.images + len(new), time.time()
+        _require_room(service, profile, task.images, index.classes())
+        return task, new
 
-        def record(ledger: Ledger, seen: TaskRecord = task, images: int = len(everything)) -> None:
-            current = ledger.task(task_id)
-            if (current.state, current.parts) == (seen.state, seen.parts):
-                current.parts[operation.id] = operation.seal(profile)
-                current.images, current.heartbeat = images, time.time()
-
-        try:
-            await asyncio.to_thread(service.files.write_all, epoch, files)
-            await service.ledgers.change(epoch, record)
-        finally:
-            await service.ledgers.tidy_after_writing(epoch, session_id)
+    # First on a ledger that is thrown away, so that a refused upload writes no file.
+    task, new = enter(await _ledger(service, session_id, profile, wanted))
+    files = {f"{task_id}/{key}": png for key, png in zip(lesson.keys, lesson.pngs, strict=True) if key in new}
+    try:
+        await asyncio.to_thread(service.files.write_all, epoch, files)
+        return (await service.ledgers.change(epoch, enter, wanted))[0]
+    finally:
+        await service.ledgers.tidy_after_writing(epoch, task)
 
 
 def _require_room(service: Service, profile: Profile, images: int, labels: Iterable[str]) -> None:
@@ -181,8 +183,8 @@ def _require_room(service: Service, profile: Profile, images: int, labels: Itera
     service.writer.require_room(profile, classes=len({*profile.classes, *labels}))
 
 
-async def _ledger(service: Service, session_id: str, profile: Profile) -> Ledger:
-    return await service.ledgers.read(profile.epoch) or Ledger(session=session_id)
+async def _ledger(service: Service, session_id: str, profile: Profile, wanted: Iterable[str] | None = ()) -> Ledger:
+    return await service.ledgers.read(profile.epoch, wanted) or Ledger(session=session_id)
 
 
 async def ledger_of(service: Service, session_id: str) -> Ledger:

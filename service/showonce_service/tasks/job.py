@@ -43,7 +43,7 @@ class Job:
         basis, learner = draft.profile, reversible(draft.learner, draft.profile, "run tasks")
         if reduction_of(basis) != task.reduction:
             raise Conflict("The session's model or region changed after the task's images were uploaded.")
-        labels = await asyncio.to_thread(read_labels, service, basis.epoch, task)
+        labels = await read_labels(service, basis, task)
         draft.require_correctable(list(labels), list(labels.values()))
         ids = {label: class_id for class_id, label in basis.labels.items()}
         new_labels = dict.fromkeys(label for label in labels.values() if label not in ids)

@@ -7,7 +7,7 @@ learning. It exists as long as the session may have files. An unfinished task al
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -22,9 +22,11 @@ from ..sessions.reader import DAY, Reader
 from ..sessions.records import Stored, files_in_use, now
 from ..settings import Settings
 from ..stores import STAMP, Records, Store
+from .index import Index
 
 Result = TypeVar("Result")
 
+LEDGER = "ledger"
 UNFINISHED = ("open", "queued", "running")
 ENDED_TASKS_KEPT = 50
 OPEN_SECONDS = DAY
@@ -35,7 +37,6 @@ GRACE_SECONDS = 600
 class TaskRecord(Task):
     reduction: str  # how its images were named and reduced
     exemplars: int
-    parts: dict[str, str] = {}  # each upload's operation id → its seal
     attempts: int = 0
     setbacks: int = 0  # attempts that died, as opposed to those handed back by a worker that was stopped
     publishing: bool = False  # too late to cancel
@@ -53,16 +54,18 @@ class TaskRecord(Task):
             self.images_kept = f"Up to {self.exemplars} reduced images a class, until it or the session is deleted."
 
 
-class Part(Stored):
-    """One upload to a task: image key → label."""
-
-    labels: dict[str, str]
-
-
 class Ledger(Stored):
     session: str
     created: float = Field(default_factory=time.time)
     tasks: list[TaskRecord] = []  # in the order in which they run
+    records: Records = Field({}, exclude=True)  # of the tasks' indexes, as far as they were asked for
+
+    def index(self, task_id: str) -> Index:
+        return Index(task_id, self.records)
+
+    def folders_in_use(self) -> set[str]:
+        seals = {self.index(task.id).seals_folder for task in self.tasks}
+        return seals | {self.index(task.id).images_folder for task in self.tasks if task.state in UNFINISHED}
 
     def find(self, task_id: str) -> TaskRecord | None:
         return next((task for task in self.tasks if task.id == task_id), None)
@@ -83,20 +86,26 @@ class Ledgers:
         self._settings, self._store, self._files, self._reader = settings, store, files, reader
         self.admitting = asyncio.Lock()  # so that counting the tasks and adding one are a single step
 
-    async def read(self, epoch: str) -> Ledger | None:
-        records = await self._store.read("ledgers", epoch)
+    async def read(self, epoch: str, wanted: Iterable[str] | None = ()) -> Ledger | None:
+        """With the `wanted` records of its tasks' indexes; None for all."""
+        records = await self._store.read("ledgers", epoch, None if wanted is None else [LEDGER, *wanted])
         return _unpacked(records) if records else None
 
     async def open(self, epoch: str, session_id: str) -> None:
-        await self._store.commit("ledgers", epoch, None, {"ledger": Ledger(session=session_id).packed()})
+        await self._store.commit("ledgers", epoch, None, {LEDGER: Ledger(session=session_id).packed()})
 
-    async def change(self, epoch: str, edit: Callable[[Ledger], Result]) -> Result:
-        while records := await self._store.read("ledgers", epoch):
+    async def change(self, epoch: str, edit: Callable[[Ledger], Result], wanted: Sequence[str] = ()) -> Result:
+        while records := await self._store.read("ledgers", epoch, [LEDGER, *wanted]):
             ledger = _unpacked(records)
+            folders = ledger.folders_in_use()
             result = edit(ledger)
             for old in [task for task in ledger.tasks if task.state not in UNFINISHED][:-ENDED_TASKS_KEPT]:
                 ledger.tasks.remove(old)
-            if await self._store.commit("ledgers", epoch, records[STAMP], {"ledger": ledger.packed()}):
+            changes: dict[str, bytes | None] = {**ledger.records, LEDGER: ledger.packed()}
+            if unused := folders - ledger.folders_in_use():
+                names = await self._store.read("ledgers", epoch)
+                changes |= {name: None for name in names if name.split("/")[0] in unused}
+            if await self._store.commit("ledgers", epoch, records[STAMP], changes):
                 return result
         raise TaskNotFound("The session has no such task.")
 
@@ -139,10 +148,13 @@ class Ledgers:
         if needed is None:
             await self._store.delete("ledgers", epoch)
 
-    async def tidy_after_writing(self, epoch: str, session_id: str) -> None:
-        """The session may have been deleted while its files were written, and its ledger with it."""
-        await self.open(epoch, session_id)
-        await self.tidy(epoch)
+    async def tidy_after_writing(self, epoch: str, task: TaskRecord) -> None:
+        """The task may have ended while its files were written, or its session been deleted, and its ledger with it."""
+        ledger, profile = await self.read(epoch), await self._reader.find(task.session)
+        current = ledger.find(task.id) if ledger and profile and profile.epoch == epoch else None
+        if current is None or current.state not in UNFINISHED:  # or else whatever ends it will tidy
+            await self.open(epoch, task.session)
+            await self.tidy(epoch)
 
     async def sweep(self) -> dict[str, bool]:
         """Finish what a crash left undone. Gives each epoch that has work, and whether it waits for a worker."""
@@ -192,9 +204,11 @@ class Ledgers:
 
 def _unpacked(records: Records) -> Ledger:
     try:
-        return Ledger.unpacked(records.get("ledger"))
+        ledger = Ledger.unpacked(records.get(LEDGER))
     except DamagedData as error:
         raise DamagedSession(f"The record of this session's tasks cannot be used: {error}.") from error
+    ledger.records = {name: value for name, value in records.items() if name not in (LEDGER, STAMP)}
+    return ledger
 
 
 def _abandon_open_tasks(ledger: Ledger) -> None:

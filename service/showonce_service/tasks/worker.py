@@ -81,7 +81,7 @@ class _Attempt:
         finally:
             heartbeat.cancel()
             self._lost.set()
-            await self._service.ledgers.tidy_after_writing(self._epoch, self._task.session)
+            await self._service.ledgers.tidy_after_writing(self._epoch, self._task)
         log.info("task=%s attempt=%d ended", self._task.id, self._task.attempts)
 
     async def _conclude(self) -> None:
