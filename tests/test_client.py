@@ -116,6 +116,11 @@ def test_a_write_whose_answer_was_lost_is_not_applied_again(server, client, sess
         assert unlucky.learn(session_id, IMAGES[0], "wrong").learned == 1
     assert client.session(session_id).classes == {"corrected": 1}
 
+    client.learn(session_id, IMAGES[1], "deleted")
+    with Client(server.url, transport=LosesFirstAnswer()) as unlucky:
+        unlucky.delete_session(session_id)
+    assert client.session(session_id).classes == {"corrected": 1}
+
 
 def test_settings_change_only_what_is_given(client, session_id):
     region = Region(left=0, top=0, right=0.5, bottom=1)

@@ -74,11 +74,32 @@ def test_a_session_survives_kill_9_and_leaves_no_image_or_trace(start_server, st
     assert max(len(value) for name, value in records.items() if name.startswith("i:")) == 16
     assert "private-name" not in server.log
 
-    ok(server.http.delete("/sessions/private-name"), 204)
+    ok(server.http.delete("/sessions/private-name", headers={"Idempotency-Key": "private-key"}), 204)
     traces = [b"private-name", records["state"][5000:5032], records["weights"][100:132], records["profile"][40:72]]
     traces += [name.encode() for name in records if name.startswith("i:")]
     assert all(trace in written for trace in traces[:1] + traces[4:])
+    traces.append(b"private-key")
     wait_for(lambda: (left := stored_bytes(tmp_path, server.folder)) and not any(trace in left for trace in traces), 30)
+
+
+def test_a_late_retry_of_a_delete_spares_a_new_session_of_that_name(start_server, store_url, taught):
+    server = start_server(store_url)
+
+    def delete(key, session="s"):
+        return server.http.delete(f"/sessions/{session}", headers={"Idempotency-Key": key}).status_code
+
+    assert delete("found none") == 404
+    learn(server.http, "s", taught[:1])
+    assert [delete("found one"), delete("found one"), delete("came second")] == [204, 204, 404]
+    classes = learn(server.http, "s", taught[1:3])["classes"]
+    server.kill()
+    server.start()
+    assert [delete("found none"), delete("found one"), delete("came second")] == [404, 204, 404]
+    assert ok(server.http.get("/sessions/s"))["classes"] == classes
+
+    learn(server.http, "other", taught[:1])
+    assert [delete("found one", "other"), delete("new")] == [204, 204]
+    assert ok(server.http.get("/sessions"))["sessions"] == []
 
 
 def test_a_session_of_100_classes_is_small(server, session_id):
@@ -110,7 +131,10 @@ def test_two_replicas_lose_no_update_and_see_each_others(start_server, redis, ta
 def test_redis_away_or_full_is_a_clear_error_that_passes(start_server, redis, taught, asked):
     http = start_server(redis.url).http
     learn(http, "s", taught[:8])
+    learn(http, "spare", taught[:1])
     redis.client.config_set("maxmemory", 1)
+    for _ in range(2):
+        ok(http.delete("/sessions/spare", headers={"Idempotency-Key": "k"}), 204)
     problem(http.post("/sessions/s/learn", **form(taught[8:9])), 507, "storage_full")
     assert classify(http, "s", asked)
     redis.kill()
@@ -203,4 +227,5 @@ def test_a_damaged_session_is_refused_and_can_be_deleted(server, session_id, tau
         response = http.post(f"/classify?session={session_id}", **unlabelled(taught[:1]))
     problem(response, 500, "damaged_session")
     ok(http.get("/sessions"))
-    ok(http.delete(f"/sessions/{session_id}"), 204)
+    ok(http.delete(f"/sessions/{session_id}", headers={"Idempotency-Key": "k"}), 204)
+    problem(http.get(f"/sessions/{session_id}"), 404, "session_not_found")

@@ -10,6 +10,7 @@ import pytest
 from photos import require
 from servers import RedisServer, free_port, wait_for
 from showonce.errors import StorageFull, Unavailable
+from showonce_service.sessions import deletions
 from showonce_service.stores import STAMP, open_store
 from showonce_service.tasks.queue import TaskQueue
 
@@ -143,6 +144,15 @@ async def test_names_are_listed_in_order_by_prefix_and_page(store):
     assert await store.names("pending", "a.", after="b") == []
     await store.delete("pending", "a.2")
     assert (await store.count("pending"), await store.count("pending", "a.")) == (len(names) - 1, 2)
+
+
+async def test_only_the_latest_deletions_are_remembered(store, monkeypatch):
+    monkeypatch.setattr(deletions, "DOCUMENT_DIGITS", 0)
+    keys = [str(number) for number in range(deletions.NOTES_A_DOCUMENT)]
+    await deletions.first_meant(store, "s", "oldest", "first")
+    await asyncio.gather(*(deletions.first_meant(store, "s", key, "first") for key in keys))
+    assert {await deletions.first_meant(store, "s", key, "second") for key in keys} == {"first"}
+    assert await deletions.first_meant(store, "s", "oldest", "second") == "second"
 
 
 async def test_the_task_queue_runs_on_it_too(url, store):

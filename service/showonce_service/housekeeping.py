@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from showonce.errors import SessionNotFound, ShowonceError
+from showonce.errors import ShowonceError
 
 from .actions import managing
 from .service import Service
@@ -47,8 +47,7 @@ async def _expire(service: Service, idle_seconds: float) -> None:
         records = await service.store.read("sessions", session_id, [TOUCHED])
         # Use is noted only every so often, so that much is added.
         if records and time.time() - int(records[TOUCHED]) > idle_seconds + service.reader.touch_seconds:
-            with suppress(SessionNotFound):
-                await managing.delete(service, session_id, records[STAMP])
+            await managing.delete_if_unchanged(service, session_id, records[STAMP])
 
 
 async def _host_worker(service: Service, database: Path) -> None:

@@ -9,11 +9,12 @@ from showonce.errors import Conflict, DamagedSession, Unsupported
 from showonce_models.learner import Learner
 
 from ..service import Service
-from ..sessions import diagnostics
+from ..sessions import deletions, diagnostics
 from ..sessions.archive import covers_classes
 from ..sessions.draft import Draft, Outcome, Outdated, reversible
 from ..sessions.records import Profile, no_session
 from ..sessions.writer import Birth, Edit, Operation
+from ..stores import STAMP
 
 
 async def existing_or_new(
@@ -116,13 +117,34 @@ async def _if_sound(service: Service, session_id: str) -> Profile | None:
         return None
 
 
-async def delete(service: Service, session_id: str, expected: bytes | None = None) -> None:
-    profile = await _if_sound(service, session_id)
-    if not await service.store.delete("sessions", session_id, expected):
+async def delete(service: Service, session_id: str, operation: Operation) -> None:
+    """A repeat is bound to the session that its first arrival found, or to there being none."""
+    stamp, epoch = await _stamp_and_epoch(service, session_id)
+    key = operation.idempotency_key
+    meant = await deletions.first_meant(service.store, session_id, key, epoch) if key else epoch
+    if not meant:
         raise no_session(session_id)
+    while epoch == meant and not await service.store.delete("sessions", session_id, stamp):
+        stamp, epoch = await _stamp_and_epoch(service, session_id)
+    await _clear_away(service, session_id, meant)
+
+
+async def delete_if_unchanged(service: Service, session_id: str, stamp: bytes) -> None:
+    _, epoch = await _stamp_and_epoch(service, session_id)
+    if await service.store.delete("sessions", session_id, stamp):
+        await _clear_away(service, session_id, epoch)
+
+
+async def _stamp_and_epoch(service: Service, session_id: str) -> tuple[bytes, str]:
+    """Both are empty if there is no session. A damaged one cannot change, so its stamp stands in for its epoch."""
+    stamp = (await service.store.read("sessions", session_id, [])).get(STAMP, b"")
+    profile = await _if_sound(service, session_id) if stamp else None
+    return stamp, profile.epoch if profile else stamp.hex()
+
+
+async def _clear_away(service: Service, session_id: str, epoch: str) -> None:
     service.reader.evict(session_id)
-    if profile:
-        await service.ledgers.tidy(profile.epoch)
+    await service.ledgers.tidy(epoch)
 
 
 async def report(service: Service, session_id: str) -> schemas.Report:

@@ -33,6 +33,8 @@ redis.call('HSET', KEYS[1], '{STAMP}', ARGV[3])
 redis.call('ZADD', KEYS[2], 0, ARGV[1])
 return 1
 """
+# Deleting is the way out of a full Redis, so its notes, which are bounded, are taken even then.
+COMMIT_EVEN_IF_FULL = COMMIT.replace("#!lua", "#!lua flags=allow-oom")
 ANNOTATE = """#!lua
 if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end
 """
@@ -84,8 +86,8 @@ class RedisStore(Store):
             self._every_node = {"target_nodes": RedisCluster.ALL_NODES}
         else:
             self._redis = Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
-        self._commit, self._annotate, self._delete, self._purged = map(
-            self._redis.register_script, (COMMIT, ANNOTATE, DELETE, PURGED)
+        self._commit, self._commit_even_if_full, self._annotate, self._delete, self._purged = map(
+            self._redis.register_script, (COMMIT, COMMIT_EVEN_IF_FULL, ANNOTATE, DELETE, PURGED)
         )
 
     async def read(self, space: Space, name: str, records: Iterable[str] | None = None) -> Records:
@@ -102,8 +104,9 @@ class RedisStore(Store):
         pairs = [part for record, value in changes.items() if value is not None for part in (record, value)]
         stamp = secrets.token_bytes(12)
         arguments = [name, expected or b"", stamp, len(removals), *removals, *pairs]
+        script = self._commit_even_if_full if space == "deletions" else self._commit
         with _translated_errors():
-            return stamp if await self._commit(_keys(space, name)[:2], arguments) else None
+            return stamp if await script(_keys(space, name)[:2], arguments) else None
 
     async def annotate(self, space: Space, name: str, record: str, value: bytes) -> None:
         with _translated_errors():

@@ -47,9 +47,9 @@ async def configure_session(
 
 
 @router.delete("/sessions/{id}", status_code=204)
-async def delete_session(service: TheService, session: SessionId) -> None:
+async def delete_session(service: TheService, session: SessionId, operation: Write) -> None:
     """With its tasks, exemplars and tuned blocks."""
-    await managing.delete(service, session)
+    await managing.delete(service, session, operation)
 
 
 @router.get("/sessions/{id}/report")
