@@ -45,10 +45,8 @@ class Index:
         """Image key → label, in the order of upload."""
         classes, prefix = self.classes(), self._image("")
         try:
-            images = sorted(
-                (*IMAGE.unpack(value), name) for name, value in self.records.items() if name.startswith(prefix)
-            )
-            return {name.removeprefix(prefix): classes[number] for _, number, name in images}
+            images = [(IMAGE.unpack(value), name) for name, value in self.records.items() if name.startswith(prefix)]
+            return {name.removeprefix(prefix): classes[number] for (_, number), name in sorted(images)}
         except (struct.error, IndexError) as error:
             raise DamagedData("the record of a task's image is malformed") from error
 
