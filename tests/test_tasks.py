@@ -106,8 +106,10 @@ def test_forgetting_and_deleting_remove_exemplars(tuned, copy):
 def test_podnets_own_heads_answer_where_every_class_has_exemplars(tuned, copy):
     http, path, asked = tuned.http, f"/sessions/{copy}", cartons(0, 2, "test")
     learn(http, copy, [(asked[0][0], "without exemplars")])
+    assert ok(http.get(path))["usable_heads"] == ["mapping_model"]
     problem(http.put(path, json={"head": "classifier"}), 409, "conflict")
     forget(http, copy, asked[:1])
+    assert ok(http.get(path))["usable_heads"] == ["mapping_model", "classifier", "exemplar_means"]
     own = probabilities(http, copy, asked[:1])
     for head in ("classifier", "exemplar_means"):
         ok(http.put(path, json={"head": head}))

@@ -67,6 +67,7 @@ class Session(BaseModel):
     region: Region | None
     unknown: Strictness | None = Field(description="Null where the model cannot tell.")
     head: HeadName
+    usable_heads: list[HeadName] = Field(description="The values that `head` can be given now.")
     tuned: bool = Field(description="Whether a task has tuned this session's extractor.")
     restorable_task: str | None = Field(description="The task that can be rolled back.")
     created: datetime

@@ -10,7 +10,6 @@ from showonce_models.learner import Learner
 
 from ..service import Service
 from ..sessions import deletions, diagnostics
-from ..sessions.archive import covers_classes
 from ..sessions.draft import Draft, Outcome, Outdated, reversible
 from ..sessions.records import Profile, no_session
 from ..sessions.writer import Birth, Edit, Operation
@@ -53,7 +52,7 @@ async def configure(
             if await service.ledgers.has_unfinished(basis.epoch):
                 raise Conflict("The model and the region cannot change while a task is unfinished.")
             fresh = _blank(await service.models.learner(model), model, region, basis)
-        apply = partial(_configure, service, session_id, wanted, basis, fresh)
+        apply = partial(_configure, wanted, basis, fresh)
         with suppress(Outdated):
             profile, _ = await edit_and_tidy(service, session_id, Edit(operation, apply, None if fresh else (), birth))
             return profile.public(session_id)
@@ -67,14 +66,7 @@ def _blank(learner: Learner, model: str, region: schemas.Region | None, basis: P
     return Draft(learner, profile, learner.start())
 
 
-def _configure(
-    service: Service,
-    session_id: str,
-    wanted: schemas.SessionSettings,
-    basis: Profile,
-    fresh: Draft | None,
-    draft: Draft,
-) -> None:
+def _configure(wanted: schemas.SessionSettings, basis: Profile, fresh: Draft | None, draft: Draft) -> None:
     draft.require_optics_of(basis)
     if fresh:
         if draft.profile.labels:
@@ -88,10 +80,8 @@ def _configure(
         profile.unknown = wanted.unknown
     elif wanted.unknown not in (None, "off"):
         raise Unsupported(f"The model {profile.model!r} cannot tell unknown images.")
-    if wanted.head not in (None, "mapping_model"):
-        heads = service.reader.tensors(session_id, profile, profile.heads) if profile.heads else None
-        if not covers_classes(heads, profile):
-            raise Conflict(f"The head {wanted.head!r} needs exemplars of every class, kept by the latest task.")
+    if wanted.head and wanted.head not in profile.usable_heads:
+        raise Conflict(f"The head {wanted.head!r} needs exemplars of every class, kept by the latest task.")
     profile.head = wanted.head or profile.head
 
 

@@ -88,17 +88,15 @@ class Archive:
             raise DamagedData("its model takes no tasks, yet it holds a task's files")
         if profile.tail:
             proxies.check_tail(unpack_tensors(self.files[profile.tail], limit), backbone)
-        heads = unpack_tensors(self.files[profile.heads], limit) if profile.heads else None
-        if heads is not None:
+        class_ids = []
+        if profile.heads:
+            heads = unpack_tensors(self.files[profile.heads], limit)
             proxies.check_heads(heads, backbone)
-        if profile.head != "mapping_model" and not covers_classes(heads, profile):
+            class_ids = heads["class_ids"].tolist()
+        if profile.heads_class_ids not in ([], class_ids) or profile.head not in profile.usable_heads:
             raise DamagedData("its head does not cover its classes")
         try:
             for exemplar in self.notes.exemplars.values():
                 decode(self.files[exemplar.path], backbone.size, max_pixels=backbone.size**2)
         except UnreadableImage as error:
             raise DamagedData("one of its exemplars is not an image") from error
-
-
-def covers_classes(heads: Tensors | None, profile: Profile) -> bool:
-    return heads is not None and set(heads["class_ids"].tolist()) == profile.labels.keys()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import blake2b
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
@@ -115,6 +115,7 @@ class Profile(Stored):
     generation: Count = 0  # how many tasks have changed the features
     tail: FilePath | None = None
     heads: FilePath | None = None
+    heads_class_ids: list[Count] = []
     restore: RestorePoint | None = None
 
     @classmethod
@@ -135,6 +136,12 @@ class Profile(Stored):
     def classes(self) -> dict[str, int]:
         return {label: self.counts[class_id] for class_id, label in self.labels.items()}
 
+    @property
+    def usable_heads(self) -> list[schemas.HeadName]:
+        """PODNet's own need exemplars of every class."""
+        covered = self.labels and self.labels.keys() == set(self.heads_class_ids)
+        return list(get_args(schemas.HeadName)) if covered else ["mapping_model"]
+
     def resolve(self, class_id: int) -> int:
         return self.merged.get(class_id, class_id)
 
@@ -148,6 +155,7 @@ class Profile(Stored):
         return schemas.Session(
             id=session_id,
             classes=self.classes,
+            usable_heads=self.usable_heads,
             tuned=self.tail is not None,
             restorable_task=self.restore.task if self.restore else None,
             **self.model_dump(include={"model", "version", "region", "unknown", "head", "created", "updated"}),

@@ -16,7 +16,7 @@ from showonce_training.podnet.trial import carried
 from ..actions.tasks import read_labels, reduction_of
 from ..codec import pack_tensors
 from ..service import Service
-from ..sessions.archive import covers_classes, write_archive
+from ..sessions.archive import write_archive
 from ..sessions.draft import Draft, Outdated, Shot, reversible
 from ..sessions.records import Entry, Exemplar, Profile, RestorePoint, files_in_use
 from ..sessions.writer import Edit, Operation
@@ -106,12 +106,12 @@ class Job:
             self._carry(draft, ids)
             profile.tail = self._path("tail")
             files[profile.tail] = pack_tensors(outcome.tail)
-        profile.heads = None
+        profile.heads, profile.heads_class_ids = None, []
         if heads := self._heads(ids):
-            profile.heads = self._path("heads")
+            profile.heads, profile.heads_class_ids = self._path("heads"), heads["class_ids"].tolist()
             files[profile.heads] = pack_tensors(heads)
-            if covers_classes(heads, profile):
-                profile.head = earlier.profile.head
+        if earlier.profile.head in profile.usable_heads:
+            profile.head = earlier.profile.head
         # No picture is kept that its owner could not forget.
         draft.notes.exemplars = {
             self.keys[row]: Exemplar(self.paths[row], ids[row])
