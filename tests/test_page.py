@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
 import photos
-from calls import form, learn, ok
+from calls import await_task, form, learn, ok, start_task
 
 LAN_HOST = "showonce.test"  # Chromium is told that it means 127.0.0.1, but does not trust it as it does localhost
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
@@ -464,6 +464,93 @@ def test_a_task_is_cancelled_and_another_is_rolled_back(taught, server, session_
     user.was_refused(409)
     user.sees_classes({"flower": 5, "plane": 5})
     expect(latest).to_contain_text("Rolled back")
+
+
+def test_podnets_heads_are_offered_while_every_class_has_exemplars(visit, server, session_id):
+    lesson = [(image, label) for kind, label in enumerate(["flower", "plane"]) for image in shots(kind, 0, 3)]
+    await_task(server.http, start_task(server.http, session_id, lesson))
+    ok(server.http.post(f"/sessions/{session_id}/copy", json={"to": f"{session_id}-copy"}), 201)
+    exported = server.http.get(f"/sessions/{session_id}-copy/export").content
+    ok(server.http.post(f"/sessions/{session_id}-moved/import", content=exported), 201)
+    user = visit(server.url, f"{session_id}-moved", **PHONE)
+    head, strictness = user.page.get_by_label("Answer with"), user.page.locator("#strictness")
+    expect(user.page.get_by_label("images that tasks kept")).to_be_visible()  # although it is not tuned
+
+    head.select_option("exemplar_means")
+    expect(strictness).to_be_hidden()
+    assert session_on(server, f"{session_id}-moved")["head"] == "exemplar_means"
+    assert user.page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    user.try_image(shots(1, 10, 11)[0])
+    expect(user.verdict).to_have_text("plane")
+
+    head.select_option("mapping_model")
+    expect(strictness).to_be_visible()
+    user.button("Teach this as another class…").click()
+    user.dialog.get_by_label("Class").fill("without exemplars")
+    user.confirm("Teach")
+    expect(head).to_be_hidden()
+
+
+def test_a_class_that_is_named_while_it_learns_stays_one_class(empty, server, session_id):
+    user, held = empty, []
+    user.page.route("**/learn?*", lambda route: held.append(route), times=1)
+    with user.page.expect_request("**/learn?*"):
+        user.choose(user.button("Add images", user.card("Class 1")), payloads([*shots(0, 0, 2), b"broken"]))
+    user.card("Class 1").get_by_label("Class name").fill("flower")
+    user.page.keyboard.press("Enter")
+    held.pop().continue_()
+    expect(user.status).to_have_text("Renamed “Class 1” to “flower”.")
+    user.was_refused(422)
+    assert session_on(server, session_id)["classes"] == {"flower": 2}
+    expect(user.page.locator("#review")).to_contain_text("2.jpg")
+
+
+def test_an_undo_that_is_refused_says_so(taught):
+    user = taught
+    user.paste(shots(0, 0, 1)[0])
+    user.button("It's this: plane").click()
+    expect(user.status).to_contain_text("Moved 1 image")
+    refusal = {"detail": "", "items": [{"index": 0, "detail": "was learned before a task"}]}
+    user.page.route(
+        "**/learn?*", lambda route: route.fulfill(status=409, content_type="application/problem+json", json=refusal)
+    )
+    user.button("Undo").click()
+    expect(user.alert).to_contain_text("Could not move “image.jpg” back. Was learned before a task.")
+    user.was_refused(409)
+
+
+def test_a_task_is_followed_through_an_outage(taught, server, session_id):
+    user, latest = taught, taught.page.locator("#tasks li").first
+    task = start_task(server.http, session_id, [(shots(2, 0, 1)[0], "laptop")], start=False)
+    user.page.route("**/tasks", lambda route: route.fulfill(status=502))
+    user.page.route("**/tasks", lambda route: route.fulfill(json=[task | {"state": "running"}]), times=1)
+    user.page.reload()
+    expect(user.alert).to_contain_text("status 502")
+    ok(server.http.delete(f"/sessions/{session_id}/tasks/{task['id']}"))
+    user.page.unroute("**/tasks")
+    expect(latest).to_contain_text("Cancelled")
+    user.was_refused(502)
+
+
+def test_a_session_that_is_replaced_or_deleted_elsewhere_is_noticed(empty, server, session_id):
+    user, come_back = empty, "document.dispatchEvent(new Event('visibilitychange'))"
+    user.choose(user.button("Add images", user.card("Class 1")), payloads(shots(0, 0, 1)))
+    expect(user.button("Undo")).to_be_enabled()
+    expect(user.page.locator("#advice")).to_contain_text("at least two")
+    ok(server.http.delete(f"/sessions/{session_id}"), 204)
+    learn(server.http, session_id, [(shots(kind, 0, 1)[0], label) for kind, label in enumerate(["flower", "plane"])])
+    user.page.evaluate(come_back)
+    expect(user.button("Undo")).to_be_disabled()
+    expect(user.page.locator("#advice")).to_contain_text("more of")
+
+    user.choose(user.button("Add images", user.card("plane")), payloads(shots(1, 1, 2)))
+    expect(user.card("plane").locator("img")).to_have_count(1)
+    ok(server.http.delete(f"/sessions/{session_id}"), 204)
+    user.page.evaluate(come_back)
+    expect(user.button("Start teaching")).to_be_visible()
+    expect(user.alert).to_contain_text("There is no session")
+    assert user.page.evaluate(STORED_THUMBNAILS) == []
+    user.was_refused(404)
 
 
 def test_the_thesis_model_offers_only_what_it_can_do(visit, server, session_id):

@@ -14,10 +14,11 @@ let keyQuestion;
 
 /** A failure with words for the user: an RFC 9457 problem from the server, or one of the page's own. */
 export class Problem extends Error {
-  constructor({ detail, code, items = [] }) {
+  constructor({ detail, code, status, items = [] }) {
     super(sentence(detail));
     this.code = code;
     this.items = items;
+    this.mayPass = code === "unreachable" || [502, 503, 504].includes(status);
   }
 }
 
@@ -67,9 +68,10 @@ export async function download(path, name) {
 const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 async function problemOf(response) {
-  if (!response) return { detail: "The server cannot be reached." };
+  if (!response) return { detail: "The server cannot be reached.", code: "unreachable" };
   if (response.headers.get("Content-Type")?.includes("problem+json")) return response.json();
-  return { detail: `The server, or a proxy in front of it, answered with status ${response.status}.` };
+  const { status } = response;
+  return { detail: `The server, or a proxy in front of it, answered with status ${status}.`, status };
 }
 
 async function askForKey() {

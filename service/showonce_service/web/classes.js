@@ -7,17 +7,18 @@ import { ask } from "./dialogs.js";
 import { byId, count, element, naturally, quote, setChildren, setText } from "./dom.js";
 import { acceptDrops, hasFolders, pick } from "./files.js";
 import { cleanLabel, freeColour, paint, passColour } from "./labels.js";
-import { teachAs, teachFinds } from "./lesson.js";
+import { lessonsEnded, teachAs, teachFinds } from "./lesson.js";
 import { say, warn } from "./notices.js";
 import { recordWhileHeld } from "./recording.js";
-import { clearReview } from "./review.js";
+import { clearNotesOnClasses } from "./review.js";
 import { adopt, counts, model, sessionPath, watchSession } from "./session.js";
 import { THUMBNAILS_SHOWN, moveThumbnails, picturesOf, pruneThumbnails } from "./thumbnails.js";
 import { clearUndo, offerUndo } from "./undo.js";
 
 const cards = new Set();
 const cardOf = (label) => [...cards].find((card) => card.label === label);
-const edit = (action, body) => call("POST", `${sessionPath}/classes/${action}`, body);
+const edit = (action, body) =>
+  lessonsEnded().then(() => call("POST", `${sessionPath}/classes/${action}`, body));
 
 class Card {
   node = byId("class-card").content.firstElementChild.cloneNode(true);
@@ -84,7 +85,8 @@ class Card {
   }
 
   async #nameTyped() {
-    const [from, to] = [this.label, cleanLabel(this.part("class-name").value)];
+    const to = cleanLabel(this.part("class-name").value);
+    const [from] = await Promise.all([this.#settledLabel(), lessonsEnded()]);
     if (!to || to === from) return;
     if (cardOf(to)) return warn(`There is already a class named ${quote(to)}.`);
     await this.rename(to);
@@ -101,7 +103,7 @@ class Card {
     this.label = this.part("class-name").value = to;
     if (this.origin === "suggestion") this.origin = "user";
     if (!renamed) return this.render();
-    clearReview();
+    clearNotesOnClasses();
     adopt(renamed);
   }
 

@@ -1,6 +1,6 @@
 // One act of teaching, however many requests it takes: it is reported once and undone as a whole.
 
-import { call } from "./api.js";
+import { Problem, call } from "./api.js";
 import { button, count, quote } from "./dom.js";
 import { exampleOf, hasFolders, labelByFolder } from "./files.js";
 import { askForLabel } from "./labels.js";
@@ -10,6 +10,11 @@ import { loadSession, model, sessionPath } from "./session.js";
 import { THUMBNAILS_SHOWN, dropThumbnail, keepThumbnail, thumbnailOf } from "./thumbnails.js";
 import { offerUndo } from "./undo.js";
 import { upload } from "./uploads.js";
+
+const underWay = new Set();
+
+/** An upload carries the labels that it began with, so a class must not change under it. */
+export const lessonsEnded = () => Promise.allSettled(underWay);
 
 export class Lesson {
   #learned = 0;
@@ -77,7 +82,11 @@ export class Lesson {
   /** A receipt would forget a corrected image altogether, so that is taught again under its former label. */
   async #revert() {
     for (const { receipts, corrected } of this.#steps.toReversed()) {
-      await new Lesson().add(corrected.map((example) => ({ ...example, label: example.was })));
+      const back = new Lesson();
+      await back.add(corrected.map((example) => ({ ...example, label: example.was })));
+      for (const [{ name }, reason] of back.#skipped) {
+        throw new Problem({ detail: `Could not move ${quote(name)} back. ${reason}` });
+      }
       if (receipts.length) await call("POST", `${sessionPath}/forget`, { receipts });
     }
     this.#pictures.forEach(dropThumbnail);
@@ -102,11 +111,10 @@ export async function teach(examples) {
   if (!examples.length) return warn("There are no images in that.");
   const lesson = new Lesson();
   const words = `Learning ${count(examples.length, "image")}`;
-  try {
-    await withProgress(words, (progress) => lesson.add(examples, progress), examples.length);
-  } finally {
-    await lesson.finish();
-  }
+  const uploading = withProgress(words, (progress) => lesson.add(examples, progress), examples.length);
+  const teaching = uploading.finally(() => lesson.finish());
+  underWay.add(teaching);
+  await teaching.finally(() => underWay.delete(teaching));
 }
 
 export const teachAs = (finds, label) => teach(finds.map((find) => exampleOf(find, label)));

@@ -16,6 +16,7 @@ export function warn(words) {
   const dismiss = button("Dismiss", () => notice.remove());
   const notice = element("div", { className: "notice warning" }, element("p", {}, words), dismiss);
   byId("alert").replaceChildren(notice);
+  return notice;
 }
 
 /** Shows a bar while `work(progress)` runs. With a `total`, it counts and can be stopped. */

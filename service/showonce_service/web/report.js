@@ -10,16 +10,17 @@ const MATRIX_CLASSES = 10;
 const MILLISECONDS_BETWEEN_REPORTS = 700; // recording changes the session several times a second
 const NO_REPORT = { teach_next: null, classes: [], confused: [], confusion: {} };
 
-let shownVersion;
+let shownUpdate; // unlike a version, it does not repeat in a new session of this name
 let loading = false;
 
 async function keepCurrent() {
   if (loading) return;
   loading = true;
   try {
-    while (shownVersion !== session.version) {
-      shownVersion = session.version;
+    while (shownUpdate !== session.updated) {
+      const { updated } = session;
       render(await latestReport());
+      shownUpdate = updated;
       await pause(MILLISECONDS_BETWEEN_REPORTS);
     }
   } finally {

@@ -5,10 +5,10 @@ import { byId, element, hint } from "./dom.js";
 const list = byId("review-list");
 
 /** Returns a function that takes the note away again. */
-export function addNote({ name, words, picture, action }) {
+export function addNote({ name, words, picture, action, className = "" }) {
   const note = element(
     "li",
-    {},
+    { className },
     picture && element("img", { src: picture, alt: "" }),
     element("div", {}, element("p", {}, name), hint(words)),
     action,
@@ -21,7 +21,14 @@ export function addNote({ name, words, picture, action }) {
   };
 }
 
-export const noteSkipped = ({ name }, reason) => addNote({ name, words: `Skipped. ${reason}` });
+export const noteSkipped = ({ name }, reason) =>
+  addNote({ name, words: `Skipped. ${reason}`, className: "skipped" });
+
+/** For a change of classes, which leaves skipped files as much worth a look as before. */
+export function clearNotesOnClasses() {
+  list.replaceChildren(...list.querySelectorAll(".skipped"));
+  byId("review").hidden = !list.children.length;
+}
 
 export function clearReview() {
   list.replaceChildren();

@@ -28,7 +28,14 @@ export function adopt(latest) {
   for (const listener of listeners) listener();
 }
 
-export const loadSession = async () => adopt(await call("GET", sessionPath));
+export async function loadSession() {
+  try {
+    adopt(await call("GET", sessionPath));
+  } catch (error) {
+    if (session && error.code === "session_not_found") location.reload(); // it was deleted elsewhere
+    throw error;
+  }
+}
 
 let configuring;
 

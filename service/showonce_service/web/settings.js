@@ -1,4 +1,4 @@
-// What concerns the session as a whole: strictness, exports and deleting it.
+// What concerns the session as a whole: strictness, head, exports and deleting it.
 
 import { download, info, root, send } from "./api.js";
 import { ask } from "./dialogs.js";
@@ -8,13 +8,17 @@ import { configure, counts, model, session, sessionId, sessionPath, watchSession
 import { deleteThumbnails } from "./thumbnails.js";
 
 const strictness = byId("strictness");
+const head = byId("head");
 const exemplars = byId("with-exemplars");
 
 function render() {
-  strictness.hidden = !model.knows_unknown;
+  const hasUsualHead = session.head === "mapping_model";
+  strictness.hidden = !model.knows_unknown || !hasUsualHead;
   for (const choice of strictness.elements) choice.checked = choice.value === session.unknown;
-  exemplars.hidden = !session.tuned && !session.restorable_task;
-  byId("export-onnx").disabled = !counts.size;
+  head.hidden = session.usable_heads.length < 2;
+  head.control.value = session.head;
+  exemplars.hidden = !model.can_run_tasks;
+  byId("export-onnx").disabled = !counts.size || !hasUsualHead;
   byId("undo").hidden = !model.can_forget;
   byId("about").textContent = [
     `This session uses the ${model.name} model${session.tuned ? ", fine-tuned" : ""}.`,
@@ -30,6 +34,7 @@ const save = (path, suffix) =>
   withProgress("Preparing the file", () => download(`${sessionPath}/${path}`, `${sessionId}.${suffix}`));
 
 strictness.onchange = ({ target }) => configure({ unknown: target.value }).finally(render);
+head.onchange = ({ target }) => configure({ head: target.value }).finally(render);
 byId("export").onclick = () => save(`export?exemplars=${exemplars.control.checked}`, "showonce");
 byId("export-onnx").onclick = () => save("classifier.onnx", "onnx");
 byId("delete-session").onclick = async () => {

@@ -24,6 +24,7 @@ const tasksPath = `${sessionPath}/tasks`;
 const rows = new Map();
 let tasks = [];
 let following = false;
+let outageNotice;
 
 const isUnderWay = ({ state }) => state === "queued" || state === "running";
 
@@ -93,10 +94,21 @@ async function follow() {
   try {
     while (tasks.some(isUnderWay)) {
       await pause(MILLISECONDS_BETWEEN_POLLS);
-      await loadTasks();
+      await poll();
     }
   } finally {
     following = false;
+  }
+}
+
+/** A task outlives a restart of the server, and so must its progress bar. */
+async function poll() {
+  try {
+    await loadTasks();
+    outageNotice?.remove();
+  } catch (error) {
+    if (!error.mayPass) throw error;
+    outageNotice = warn(error.message);
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { byId } from "./dom.js";
 import { say, withProgress } from "./notices.js";
-import { clearReview } from "./review.js";
+import { clearNotesOnClasses, clearReview } from "./review.js";
 
 const control = byId("undo");
 const changes = [];
@@ -16,7 +16,7 @@ export function offerUndo(words, revert) {
 /** For a change that cannot be taken back: those before it refer to classes or features that it ended. */
 export function clearUndo() {
   changes.length = 0;
-  clearReview();
+  clearNotesOnClasses();
   render();
 }
 
@@ -29,7 +29,7 @@ async function undo() {
   } finally {
     undoing = false;
   }
-  changes.splice(changes.indexOf(change), 1);
+  if (changes.includes(change)) changes.splice(changes.indexOf(change), 1); // a task may have cleared it
   clearReview();
   render();
   say(`Undid ${change.words}.`);

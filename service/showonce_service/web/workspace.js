@@ -3,8 +3,9 @@
 import { canTeach } from "./api.js";
 import { byId } from "./dom.js";
 import { acceptDrops, findsOf } from "./files.js";
-import { loadSession, sessionId } from "./session.js";
+import { loadSession, session, sessionId, watchSession } from "./session.js";
 import { loadThumbnails } from "./thumbnails.js";
+import { clearUndo } from "./undo.js";
 import { tryFinds } from "./viewer.js";
 
 document.title = `${sessionId} · showonce`;
@@ -18,6 +19,11 @@ if (canTeach) {
     ["./region.js", "./report.js", "./settings.js", "./tasks.js"].map((panel) => import(panel)),
   );
   document.addEventListener("visibilitychange", () => document.hidden || loadSession());
+  let { created } = session;
+  watchSession(() => {
+    if (session.created !== created) clearUndo(); // it was deleted and made again elsewhere
+    created = session.created;
+  });
 } else {
   acceptDrops(document.documentElement, tryFinds);
 }
