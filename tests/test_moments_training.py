@@ -43,7 +43,7 @@ def test_a_short_run_gives_a_working_model_and_the_seed_decides_it(tmp_path, obj
     def trained(name, seed):
         file = tmp_path / f"{name}.safetensors"
         result = train(
-            objects, tmp_path / "textures", "--out", file, "--episodes", 20, "--synthetic", 1, "--seed", seed
+            objects, tmp_path / "textures", "--out", file, "--episodes", 20, "--synthetic", 3, "--seed", seed
         )
         assert result.exit_code == 0, result.output
         return MomentsLearner.load(file)

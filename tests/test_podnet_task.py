@@ -158,7 +158,7 @@ def test_a_later_task_extends_the_heads_and_drops_deleted_classes(task, tuned, e
 def test_a_task_too_small_to_carry_the_old_classes_is_not_tuned(task, tuned, learner):
     """Its images are ones that `/learn` has seen, which must not count as taught when they are held out."""
     earlier, images = tuned[0], [replace(image, learned=True) for image in juices("train")]
-    other = learner.features(np.random.default_rng(0).normal(size=(1, 13 * SMALL.width)))
+    other = learner.features(np.random.default_rng(0).normal(size=(1, SMALL.values)))
     class_ids = np.array([*ids(images), 50])
     state = learner.update(learner.start(), np.concatenate([earlier.before, other]), class_ids)
     outcome = task(images, state=state, counts=Counter(class_ids.tolist()))

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal
+
+import numpy as np
+
+from .arrays import Floats
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["int8", "fp16", "fp32"]
@@ -14,8 +19,16 @@ PATCH = 14
 HEAD_WIDTH = 64
 TRUNK_BLOCKS = 9
 BLOCKS = 12
-PATCH_STATISTICS = ("mean", "std", "max")
-TRUNK_DEPTHS = (3, 6, TRUNK_BLOCKS)
+# What is pooled from the patch tokens after these blocks. `layout` is their means in all `WINDOWS`, each channel's
+# together, and `centre` is their mean in the middle one.
+PATCH_STATISTICS = {
+    3: ("mean",),
+    6: ("std", "centre", "layout"),
+    TRUNK_BLOCKS: ("mean", "std", "centre"),
+    BLOCKS: ("centre", "max"),
+}
+WINDOWS_A_SIDE = 3
+WINDOWS = WINDOWS_A_SIDE**2
 # What the names of a tail's weights start with.
 TAIL_PREFIXES = (*(f"blocks.{index}." for index in range(TRUNK_BLOCKS, BLOCKS)), "norm.")
 
@@ -37,9 +50,28 @@ class Backbone:
         """Where each statistic lies in the extractor's output, by `<block>.<statistic>`."""
         names = ["mean"]
         if self.is_vit:
-            names = [f"{depth}.{kind}" for depth in (*TRUNK_DEPTHS, BLOCKS) for kind in PATCH_STATISTICS]
+            names = [f"{depth}.{kind}" for depth, kinds in PATCH_STATISTICS.items() for kind in kinds]
             names.append(f"{BLOCKS}.cls")
-        return {name: slice(i * self.width, (i + 1) * self.width) for i, name in enumerate(names)}
+        ends = accumulate((self.width * (WINDOWS if name.endswith("layout") else 1) for name in names), initial=0)
+        return {name: slice(*span) for name, span in zip(names, pairwise(ends), strict=True)}
+
+    @property
+    def values(self) -> int:
+        """The length of the extractor's output."""
+        return max(int(group.stop) for group in self.groups.values())
+
+    @property
+    def windows(self) -> Floats:
+        """[patches, WINDOWS]: the weights of Hann windows, each half the frame wide.
+
+        They fade to nothing, toward the frame's edges too. A small shift of the picture then changes their means
+        smoothly, in a few directions that a session soon learns to ignore.
+        """
+        side = self.size // PATCH
+        places = (np.arange(side) + 0.5) / side * (WINDOWS_A_SIDE + 1)
+        along = np.cos(np.pi / 2 * (places[:, None] - np.arange(1, WINDOWS_A_SIDE + 1)).clip(-1, 1)) ** 2
+        along /= along.sum(axis=0)
+        return np.kron(along, along).astype(np.float32)
 
     def precision(self, device: Device) -> Precision:
         if not self.is_vit:

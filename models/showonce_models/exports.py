@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from .backbones import Backbone, Precision
 from .errors import ExtractorUnavailable
 
-LAYOUT = 1  # raise it when the graphs change, so that older exports are not reused
+LAYOUT = 2  # raise it when the graphs change, so that older exports are not reused
 DEFAULT_CACHE = user_cache_path("showonce")
 
 

@@ -32,7 +32,7 @@ def standalone_classifier(
     parts = {"trunk/": onnx.load(export.graph("trunk", precision))}
     if backbone.is_vit:
         parts["tail/"] = tail_graph(backbone, tail, precision) if tail else onnx.load(export.graph("tail", precision))
-    pooled = ndonnx.argument(shape=(1, len(backbone.groups) * backbone.width), dtype=ndonnx.float32)
+    pooled = ndonnx.argument(shape=(1, backbone.values), dtype=ndonnx.float32)
     outputs = learner.answer(weights, pooled, strictness)
     opset = next(each.version for each in parts["trunk/"].opset_import if not each.domain)
     head = version_converter.convert_version(ndonnx.build({"pooled": pooled}, outputs), opset)

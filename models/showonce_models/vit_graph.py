@@ -4,7 +4,8 @@ The graphs are written rather than traced. A tuned tail can then be stored as pl
 replica turns into a graph for its own device without torch, and no imported file ever holds code to run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from .backbones import (
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
     PATCH,
+    PATCH_STATISTICS,
     TRUNK_BLOCKS,
-    TRUNK_DEPTHS,
+    WINDOWS,
     Backbone,
     Precision,
 )
@@ -34,11 +36,11 @@ def trunk_graph(backbone: Backbone, weights: Tensors, precision: Precision) -> M
     statistics = []
     for depth in range(1, TRUNK_BLOCKS + 1):
         tokens = graph.block(tokens, depth)
-        if depth in TRUNK_DEPTHS:
-            statistics += graph.patch_statistics(graph.final_norm(tokens))
+        if depth in PATCH_STATISTICS:
+            statistics += graph.patch_statistics(graph.final_norm(tokens), depth)
     graph.nodes.append(helper.make_node("Identity", [tokens], ["tokens"]))
     pixels = helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["images", backbone.size, backbone.size, 3])
-    return graph.finish("trunk", pixels, statistics, graph.tokens_info)
+    return graph.finish("trunk", pixels, statistics, backbone.values - _tail_values(backbone), graph.tokens_info)
 
 
 def tail_graph(backbone: Backbone, weights: Tensors, precision: Precision) -> ModelProto:
@@ -49,7 +51,12 @@ def tail_graph(backbone: Backbone, weights: Tensors, precision: Precision) -> Mo
         tokens = graph.block(tokens, depth)
     tokens = graph.final_norm(tokens)
     class_token = graph.add("Gather", tokens, np.array(0), axis=1)
-    return graph.finish("tail", graph.tokens_info, [*graph.patch_statistics(tokens), class_token])
+    statistics = [*graph.patch_statistics(tokens, BLOCKS), class_token]
+    return graph.finish("tail", graph.tokens_info, statistics, _tail_values(backbone))
+
+
+def _tail_values(backbone: Backbone) -> int:
+    return sum(group.stop - group.start for name, group in backbone.groups.items() if name.startswith(f"{BLOCKS}."))
 
 
 def _quantise(matrix: Floats) -> tuple[NDArray[np.int8], Floats]:
@@ -68,6 +75,7 @@ class _Graph:
     def __init__(self, backbone: Backbone, weights: Tensors, precision: Precision) -> None:
         self.width = backbone.width
         self.side = backbone.size // PATCH
+        self.windows = backbone.windows
         self.weights = {name: tensor.astype(np.float32) for name, tensor in weights.items()}
         self.quantised = precision == "int8"
         self.has_outlier_tokens = backbone.has_outlier_tokens
@@ -124,13 +132,31 @@ class _Graph:
     def final_norm(self, tokens: str) -> str:
         return self._norm(tokens, "norm")
 
-    def patch_statistics(self, tokens: str) -> list[str]:
+    def patch_statistics(self, tokens: str, depth: int) -> list[str]:
         along = np.array([1])
         patches = self.add("Slice", tokens, np.array([1]), np.array([1 + self.side**2]), along)
-        mean = self.add("ReduceMean", patches, along, keepdims=0)
-        centred = self.add("Sub", patches, self.add("Unsqueeze", mean, along))
-        variance = self.add("ReduceMean", self.add("Mul", centred, centred), along, keepdims=0)
-        return [mean, self.add("Sqrt", variance), self.add("ReduceMax", patches, along, keepdims=0)]
+
+        @cache
+        def mean() -> str:
+            return self.add("ReduceMean", patches, along, keepdims=0)
+
+        def deviation() -> str:
+            centred = self.add("Sub", patches, self.add("Unsqueeze", mean(), along))
+            return self.add("Sqrt", self.add("ReduceMean", self.add("Mul", centred, centred), along, keepdims=0))
+
+        @cache
+        def windows() -> str:
+            # On the left, the weights would be broadcast, by a CUDA kernel that cannot be replayed.
+            return self.add("MatMul", self.add("Transpose", patches, perm=[0, 2, 1]), self.windows)
+
+        kinds: dict[str, Callable[[], str]] = {
+            "mean": mean,
+            "std": deviation,
+            "max": lambda: self.add("ReduceMax", patches, along, keepdims=0),
+            "centre": lambda: self.add("Gather", windows(), np.array(WINDOWS // 2), axis=2),
+            "layout": lambda: self.add("Flatten", windows()),
+        }
+        return [kinds[kind]() for kind in PATCH_STATISTICS[depth]]
 
     def _norm(self, x: str, name: str) -> str:
         gain, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -152,10 +178,10 @@ class _Graph:
         )
         return self.add("Add", self.add("Mul", product, peak), bias)
 
-    def finish(self, name: str, source: Any, statistics: Sequence[str], *outputs: Any) -> ModelProto:
+    def finish(self, name: str, source: Any, statistics: Sequence[str], values: int, *outputs: Any) -> ModelProto:
         joined = self.add("Concat", *statistics, axis=1)
         self.nodes.append(helper.make_node("Cast", [joined], ["pooled"], to=TensorProto.FLOAT))
-        pooled = helper.make_tensor_value_info("pooled", TensorProto.FLOAT, ["images", len(statistics) * self.width])
+        pooled = helper.make_tensor_value_info("pooled", TensorProto.FLOAT, ["images", values])
         return helper.make_model(
             helper.make_graph(self.nodes, name, [source], [pooled, *outputs], self.constants),
             opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)],

@@ -19,11 +19,11 @@ from safetensors.numpy import save_file
 from showonce_models.arrays import Floats, Pixels
 from showonce_models.backbones import (
     BACKBONES,
-    BLOCKS,
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
+    PATCH_STATISTICS,
     TAIL_PREFIXES,
-    TRUNK_DEPTHS,
+    WINDOWS,
     Backbone,
     Precision,
 )
@@ -72,25 +72,31 @@ class TorchExtractor(torch.nn.Module):
 
     def __init__(self, backbone: Backbone, network: Any) -> None:
         super().__init__()
-        self.is_vit = backbone.is_vit
+        self.backbone = backbone
         self.network = network
 
     def forward(self, pixels: torch.Tensor) -> Any:
-        if not self.is_vit:
+        if not self.backbone.is_vit:
             return self.network(normalise(pixels))
         layers = self.network.forward_intermediates(
             normalise(pixels),
-            indices=[depth - 1 for depth in (*TRUNK_DEPTHS, BLOCKS)],
+            indices=[depth - 1 for depth in PATCH_STATISTICS],
             return_prefix_tokens=True,
             norm=True,
             output_fmt="NLC",
             intermediates_only=True,
         )
-        statistics = [
-            statistic
-            for patches, _ in layers
-            for statistic in (patches.mean(1), patches.std(1, correction=0), patches.amax(1))
-        ]
+        statistics = []
+        for kinds, (patches, _) in zip(PATCH_STATISTICS.values(), layers, strict=True):
+            windows = patches.mT @ patches.new_tensor(self.backbone.windows)
+            pooled = {
+                "mean": patches.mean(1),
+                "std": patches.std(1, correction=0),
+                "max": patches.amax(1),
+                "centre": windows[:, :, WINDOWS // 2],
+                "layout": windows.flatten(1),
+            }
+            statistics += [pooled[kind] for kind in kinds]
         return torch.cat([*statistics, layers[-1][1][:, 0]], dim=1)
 
 

@@ -16,6 +16,7 @@ class Reading(NamedTuple):
     """Images as a session's weights see them."""
 
     margins: Array  # [images, classes]: how far each score is behind the best, on a scale fit for any session
+    top: Array  # [images]: the column of the best class
     means: Array  # [images, d]: of each image's top class
     gaps: Array  # [images, d]: each image less that mean
     distances: Array  # [images, groups]: the logs of the gaps' squared lengths
@@ -48,7 +49,7 @@ def read(weights: Arrays, groups: Groups, features: Array, scores: Array) -> Rea
     ]
     own = xp.concat(clues, axis=1)
     with_domain = xp.concat([own, xp.zeros_like(over_all) + weights["domain_clues"]], axis=1)
-    return Reading(margins, means, gaps, distances, farness, own, with_domain)
+    return Reading(margins, top, means, gaps, distances, farness, own, with_domain)
 
 
 def logits(networks: Arrays, margins: Array, clues: Array) -> Array:

@@ -18,7 +18,7 @@ from .carrying import fit_map
 from .groups import Groups
 from .held_out import held_out_scores
 from .networks import Array, Arrays, run
-from .novelty import novelty_clues, novelty_weights, situation
+from .novelty import novelty_clues, novelty_weights, situations
 from .projection import GRID, Projection
 from .scatter import Moments
 
@@ -130,7 +130,7 @@ class MomentsLearner:
         fit = mapping.solve(self._networks, moments, groups)
         weights = mapping.base_weights(moments, groups, fit) | novelty_weights(moments, groups)
         stored: Tensors = {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
-        stored |= {"class_ids": state["class_ids"], "situation": np.array([situation(moments)])}
+        stored |= {"class_ids": state["class_ids"], "situations": situations(moments, groups)}
         return stored, moments, fit
 
 
@@ -146,7 +146,7 @@ def _classify(
         unknown = confidence < 0
     else:
         novelty = run(networks, "gate", novelty_clues(weights, groups, reading))
-        unknown = novelty[:, 0] > xp.take(networks[f"gate.{strictness}"], weights["situation"])
+        unknown = novelty[:, 0] > xp.take(networks[f"gate.{strictness}"], xp.take(weights["situations"], reading.top))
     return scores, {"probabilities": probabilities, "confidence": confidence, "unknown": unknown}
 
 

@@ -115,9 +115,9 @@ def _prior(networks: Arrays, moments: Moments, groups: Groups, chosen: Array) ->
     xp = array_namespace(moments.means)
     # With no word from the network, the ridge follows the session's spread and favours the larger groups.
     sizes = xp.sum(groups.members, axis=0)
-    usual = 0.4 * xp.exp(xp.mean(xp.log(spreads(moments, groups).within))) * (xp.max(sizes) / sizes) ** 1.3
+    usual = 0.4 * xp.exp(xp.mean(xp.log(spreads(moments, groups).within))) * (xp.max(sizes) / sizes) ** 1.7
     ridges = usual * xp.exp(chosen[:, 0])
-    # Training sees the nuisances on the classes they were found in, and without a bound would overrate them.
+    # The nuisances are those of the training sets. Without a bound they would be overrated everywhere else.
     strength = MOST_NUISANCE * ridges[-1] / (1 + xp.exp(-1 - xp.mean(chosen[:, 1])))
     return Prior(groups.members @ ridges + LEAST_RIDGE, xp.sqrt(strength) * networks["nuisances"])
 
@@ -168,9 +168,7 @@ def base_weights(moments: Moments, groups: Groups, fit: Fit) -> dict[str, Array]
         ],
         axis=1,
     )
-    # A domain far from everyday photos is narrow and off centre.
-    off_centre = xp.mean(moments.means, axis=0) ** 2 @ groups.members
-    narrowness = groups.brief(xp.stack([xp.log(between / within), xp.log(between), off_centre]))
+    narrowness = groups.brief(xp.log(xp.stack([between / within, between])))
     return {
         "slopes": fit.slopes,
         "intercepts": fit.intercepts,

@@ -5,6 +5,7 @@ hold those, so the gate also looks at what is left of a gap without them.
 """
 
 import math
+from enum import IntEnum
 
 from array_api_compat import array_namespace
 
@@ -16,11 +17,29 @@ from .scatter import Moments
 
 DIRECTIONS = 44
 DAMPING = 0.25  # a direction is half removed when all images together give it this share of one image's spread
+STEADY_FRAMES = 10
+STEADY_SPREAD = 0.15  # of the class token: a fixed camera's is about 0.05, and a class of photos has 0.2 to 0.8
 
 
-def situation(moments: Moments) -> int:
-    """Which of the gate's thresholds holds: 0 as a rule, 1 at one image a class, 2 with a single class."""
-    return 2 if moments.means.shape[0] == 1 else int(not moments.freedom)
+class Situation(IntEnum):
+    """Which of the gate's thresholds holds for a class."""
+
+    USUAL = 0
+    ONE_SHOT = 1  # no class has a second image
+    ALONE = 2  # it is the only class
+    STEADY = 3  # it has many near-identical frames, as from a fixed camera
+    STEADY_ALONE = 4
+
+
+def situations(moments: Moments, groups: Groups) -> Array:
+    """[classes]"""
+    xp = array_namespace(moments.means)
+    steady = (moments.counts >= STEADY_FRAMES) & (spreads(moments, groups).within[-1] < STEADY_SPREAD)
+    if moments.means.shape[0] == 1:
+        options = [Situation.ALONE, Situation.STEADY_ALONE]
+    else:
+        options = [Situation.USUAL if moments.freedom else Situation.ONE_SHOT, Situation.STEADY]
+    return xp.take(xp.asarray(options, dtype=xp.int64), xp.astype(steady, xp.int64))
 
 
 def novelty_weights(moments: Moments, groups: Groups) -> dict[str, Array]:
@@ -55,6 +74,7 @@ def novelty_clues(weights: Arrays, groups: Groups, reading: Reading) -> Array:
     along = (reading.gaps * weights["scale"]) @ weights["directions"].T
     left = reading.gaps - along @ weights["directions"] / weights["scale"]
     residuals = xp.log((left * left) @ groups.members + LEAST_SPREAD) - xp.log(weights["residual"])
+    residuals = xp.asinh(4 * residuals)  # the fine decisions lie near 0, and a stranger's values far beyond
     # In a class of very mixed images a stranger is hardly farther away, but it points elsewhere.
     lengths = (reading.means * reading.means) @ groups.members + 0.02
     alignment = xp.tanh((reading.gaps * reading.means) @ groups.members / lengths)

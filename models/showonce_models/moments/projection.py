@@ -15,21 +15,16 @@ GRID = 4096  # features are multiples of 1 / GRID, so that their sums are intege
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Each group of statistics is centred, scaled to length 1 and cut down to its principal directions."""
+    """Each group of statistics is centred, scaled to length 1 and cut down to its most telling directions."""
 
     backbone: Backbone
-    tensors: Tensors  # `<group>.centre` [width] and `<group>.directions` [width, kept], for the groups in use
+    tensors: Tensors  # `<group>.centre` [values] and `<group>.directions` [values, kept]
 
     @cached_property
     def _parts(self) -> list[tuple[slice, Floats, Floats]]:
-        return [
-            (
-                source,
-                *(self.tensors[f"{name}.{part}"].astype(np.float64) for part in ("centre", "directions")),
-            )  # type: ignore[misc]
-            for name, source in self.backbone.groups.items()
-            if f"{name}.centre" in self.tensors
-        ]
+        tensors = {name: tensor.astype(np.float64) for name, tensor in self.tensors.items()}
+        groups = self.backbone.groups.items()
+        return [(source, tensors[f"{name}.centre"], tensors[f"{name}.directions"]) for name, source in groups]
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:

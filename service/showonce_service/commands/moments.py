@@ -28,8 +28,9 @@ def moments(
     out: Annotated[Path, typer.Option(dir_okay=False, callback=_model_file, help="The file to write.")],
     backbone: Annotated[Literal["dinov2-small", "dinov2-base"], typer.Option(help="The extractor.")] = "dinov2-small",
     episodes: Annotated[int, typer.Option(min=10, help="How many small sessions to train on.")] = 4000,
+    # The third is the first fixed camera, which the features cannot be fitted without.
     synthetic: Annotated[
-        int, typer.Option(min=0, help="How many unusual domains to make from the images, 96 images each.")
+        int, typer.Option(min=3, help="How many unusual domains to make from the images, 96 images each.")
     ] = 42,
     seed: Annotated[int, typer.Option(min=0, help="Decides the synthetic domains and the episodes.")] = 0,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where the extractor runs.")] = "auto",

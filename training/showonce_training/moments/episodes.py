@@ -16,7 +16,7 @@ QUERIES = 96
 # How often an episode is made untidy in each way, as users' sessions are.
 MIXED = 0.3  # each class is several of the domain's, taught one after another
 UNEVEN = 0.3
-BURSTS = 0.1  # the taught images are more like each other than the asked ones are
+BURSTS = 0.25  # the taught images are more like each other than the asked ones are
 TWINS = 0.2
 
 
@@ -24,7 +24,7 @@ TWINS = 0.2
 class Domain:
     """Classes that one session could be asked to tell apart."""
 
-    name: str
+    share: float  # of the episodes
     classes: list[Floats]  # [images, values] each, two images at least
     # A fixed camera's first class is the good part, which every session is taught and sees most of.
     fixed_camera: bool = False

@@ -10,27 +10,36 @@ from rich.progress import track
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, pad
 
-from showonce_models.arrays import Floats, Tensors
+from showonce_models.arrays import Tensors
 from showonce_models.moments import base_model, mapping
 from showonce_models.moments.groups import Groups
 from showonce_models.moments.networks import run
-from showonce_models.moments.novelty import novelty_clues, novelty_weights, situation
+from showonce_models.moments.novelty import Situation, novelty_clues, novelty_weights, situations
 from showonce_models.moments.scatter import Moments
 
 from .episodes import Domain, Episode, draw, some_images
+from .features import Fold
 from .row_scatter import episode_moments
 
 HIDDEN = 32
 EPISODES_PER_STEP = 4
-IMAGES_PER_STEP = 512
+IMAGES_PER_STEP = 1024
 RATE = 0.003
 CAUTION = 0.01  # holds the prior to its usual one unless leaving it clearly pays
+NOISE = 0.13  # on the clues, by their spread: it keeps a network from leaning on fine traits of the training sets
 KNOWN, STRANGERS = 48, 16  # images kept of an episode: of its own classes, and from each source of others
 RIVALS = 48  # the best classes of an image; the rest hardly add to its probabilities
 SHARPNESSES = torch.logspace(-0.5, 1.2, 12)
-# The share of the taught classes' images to refuse in each `situation`, over the training episodes. Those are
-# made hard, and a usual session sees about half as many refused.
-REFUSED = (0.05, 0.1, 0.075)
+CAMERA_EMPHASIS = 3  # how much more often the gate is shown a fixed camera, where it does the finest work
+# The share of the taught classes' images to refuse, over the training episodes. Most of those are made hard, and a
+# usual session sees about half as many refused.
+REFUSED = {
+    Situation.USUAL: 0.065,
+    Situation.ONE_SHOT: 0.09,
+    Situation.ALONE: 0.1,
+    Situation.STEADY: 0.06,
+    Situation.STEADY_ALONE: 0.02,
+}
 STRICTNESS = {"loose": 0.3, "normal": 1, "strict": 2.5}
 
 
@@ -48,14 +57,12 @@ class Sightings(NamedTuple):
 
 
 class Trainer:
-    def __init__(
-        self, domains: Sequence[Domain], shares: Floats, sizes: tuple[int, ...], nuisances: Floats, seed: int
-    ) -> None:
-        self.domains, self.shares = domains, shares / shares.sum()
+    def __init__(self, folds: Sequence[Fold], sizes: tuple[int, ...], seed: int) -> None:
+        self.folds = folds
         self.groups = Groups.of(sizes, torch, torch.float32)
         self.random = np.random.default_rng(seed)
         self.generator = torch.Generator().manual_seed(seed)
-        self.networks = {"nuisances": torch.from_numpy(nuisances)}
+        self.networks: dict[str, Tensor] = {}
 
     def train(self, episodes: int) -> Tensors:
         self.train_prior(episodes)
@@ -66,12 +73,16 @@ class Trainer:
         return {name: tensor.detach().numpy() for name, tensor in self.networks.items()}
 
     def train_prior(self, episodes: int) -> None:
-        samples = (episode_moments(self.draw()[1].support) for _ in range(min(episodes, 150)))
+        def new_episode(fold: Fold) -> Episode:
+            return draw(self.pick(fold), self.random, for_reading=False)
+
+        samples = (episode_moments(new_episode(self.fold()).support) for _ in range(min(episodes, 150)))
         self.create("prior", torch.cat([mapping.prior_clues(m, self.groups) for m in samples]), outputs=3)
 
         def episode_loss() -> Tensor:
-            episode = self.draw()[1]
-            fit = self.solve(episode)[1]
+            fold = self.fold()
+            episode = new_episode(fold)
+            fit = self.solve(fold, episode)[1]
             scores = base_model.score(fit._asdict(), torch.from_numpy(episode.queries))
             # At the episode's best temperature, or the prior would be bent to make up for a wrong one.
             logits = scores / (scores.std() + 1e-6)
@@ -81,7 +92,7 @@ class Trainer:
             # The logarithm counts a share of the errors alike in easy and hard episodes.
             errors = 1 - (1.5 * SHARPNESSES[best] * logits).softmax(1)[range(len(logits)), episode.labels].mean()
             caution: Tensor = CAUTION * fit.chosen.square().mean()
-            return torch.log(errors + 0.12) + caution
+            return torch.log(errors + 0.05) + caution
 
         def loss() -> Tensor:
             return torch.stack([episode_loss() for _ in range(EPISODES_PER_STEP)]).mean()
@@ -93,25 +104,27 @@ class Trainer:
         """How the finished solve sees new episodes, as tables that the other networks can go over many times."""
         answers, sightings = [], []
         for _ in _progress(episodes, "Observing the solve"):
-            domain, episode = self.draw(for_reading=True)
+            fold = self.fold()
+            domain = self.pick(fold, CAMERA_EMPHASIS)
+            episode = draw(domain, self.random, for_reading=True)
             known = self.random.permutation(len(episode.labels))[:KNOWN]
-            others = (self.domains[index] for index in self.random.choice(len(self.domains), 2, p=self.shares))
+            others = self.pick(fold), self.pick(fold)
             pools = [episode.untaught, *(other.classes for other in others if other is not domain)]
             if domain.fixed_camera:  # here a new defect is the stranger that matters
                 pools += [episode.untaught] * 2
             strangers = [some_images(pool, STRANGERS, self.random) for pool in pools if pool]
             features = torch.from_numpy(np.concatenate([episode.queries[known], *strangers]))
 
-            moments, fit = self.solve(episode)
+            moments, fit = self.solve(fold, episode)
             weights = mapping.base_weights(moments, self.groups, fit) | novelty_weights(moments, self.groups)
             reading = base_model.read(weights, self.groups, features, base_model.score(weights, features))
             unknown = (torch.arange(len(features)) >= len(known)).float()
             if domain.fixed_camera:  # a taught defect that would pass as good is better called unknown
-                passes = reading.margins[: len(known), 0] == 0
+                passes = reading.top[: len(known)] == 0
                 unknown[: len(known)] = passes & torch.from_numpy(episode.labels[known] > 0)
-            situations = torch.full_like(unknown, situation(moments))
-            sightings.append(Sightings(novelty_clues(weights, self.groups, reading), unknown, situations))
-            if len(episode.support) > 1:
+            clues = novelty_clues(weights, self.groups, reading)
+            sightings.append(Sightings(clues, unknown, situations(moments, self.groups)[reading.top]))
+            if len(episode.support) > 1 and self.random.random() * CAMERA_EMPHASIS**domain.fixed_camera < 1:
                 margins, labels = reading.margins[: len(known)], torch.from_numpy(episode.labels[known, None])
                 rivals = pad(margins.scatter(1, labels, 1e4), (0, RIVALS), value=1e4).sort(1).values[:, :RIVALS]
                 answers.append(
@@ -125,7 +138,7 @@ class Trainer:
         self.create("temperature", answers.clues, outputs=1)
 
         def loss() -> Tensor:
-            clues, margins = self.batch(answers)
+            clues, margins = self.batch("temperature", answers)
             chances: Tensor = base_model.logits(self.networks, margins, clues).clamp(min=-40).log_softmax(1)
             # Above all the top probability must be the chance of being right; the others come second.
             confidence = chances.amax(1).exp().clamp(max=1 - 1e-5)
@@ -135,36 +148,40 @@ class Trainer:
 
     def train_gate(self, sightings: Sightings, steps: int) -> None:
         self.create("gate", sightings.clues, outputs=1)
-        noise = 0.15 * sightings.clues.std(0)  # keeps it from leaning on fine traits of the training sets
 
         def loss() -> Tensor:
-            clues, unknown, _ = self.batch(sightings)
-            clues += noise * torch.randn(clues.shape, generator=self.generator)
+            clues, unknown, _ = self.batch("gate", sightings)
             return binary_cross_entropy_with_logits(run(self.networks, "gate", clues)[:, 0], unknown)
 
         self.minimise("gate", loss, steps)
 
     @torch.no_grad()
     def set_thresholds(self, sightings: Sightings) -> None:
-        clues, _, situations = (column[sightings.unknown == 0] for column in sightings)
+        clues, _, met = (column[sightings.unknown == 0] for column in sightings)
         novelty = run(self.networks, "gate", clues)[:, 0]
         # A very short run may not have met every situation.
-        samples = [novelty[situations == index] if index in situations else novelty for index in range(len(REFUSED))]
+        samples = {each: novelty[met == each] if (met == each).any() else novelty for each in Situation}
         for strictness, factor in STRICTNESS.items():
-            thresholds = [own.quantile(1 - factor * share) for own, share in zip(samples, REFUSED, strict=True)]
+            thresholds = [own.quantile(1 - factor * REFUSED[situation]) for situation, own in samples.items()]
             self.networks[f"gate.{strictness}"] = torch.stack(thresholds)
 
-    def draw(self, for_reading: bool = False) -> tuple[Domain, Episode]:
-        domain = self.domains[self.random.choice(len(self.domains), p=self.shares)]
-        return domain, draw(domain, self.random, for_reading)
+    def fold(self) -> Fold:
+        return self.folds[self.random.integers(len(self.folds))]
 
-    def solve(self, episode: Episode) -> tuple[Moments, mapping.Fit]:
+    def pick(self, fold: Fold, camera_emphasis: float = 1) -> Domain:
+        shares = np.array([domain.share * camera_emphasis**domain.fixed_camera for domain in fold.domains])
+        return fold.domains[self.random.choice(len(shares), p=shares / shares.sum())]
+
+    def solve(self, fold: Fold, episode: Episode) -> tuple[Moments, mapping.Fit]:
         moments = episode_moments(episode.support)
-        return moments, mapping.solve(self.networks, moments, self.groups)
+        networks = self.networks | {"nuisances": torch.from_numpy(fold.nuisances)}
+        return moments, mapping.solve(networks, moments, self.groups)
 
-    def batch(self, table: Answers | Sightings) -> list[Tensor]:
+    def batch(self, name: str, table: Answers | Sightings) -> list[Tensor]:
         rows = torch.randint(len(table.clues), (IMAGES_PER_STEP,), generator=self.generator)
-        return [column[rows] for column in table]
+        clues, *others = (column[rows] for column in table)
+        noise = NOISE * self.networks[f"{name}.scale"] * torch.randn(clues.shape, generator=self.generator)
+        return [clues + noise, *others]
 
     def create(self, name: str, samples: Tensor, outputs: int) -> None:
         """A network that standardises inputs like `samples`, and at first answers 0."""
