@@ -27,6 +27,7 @@ from calls import (
 from photos import photos, sample
 from servers import Server, Showonce, wait_for
 from showonce_service.actions.tasks import ledger_of, read_labels
+from showonce_service.codec import pack_tensors, unpack_tensors
 from showonce_service.service import Service
 from showonce_service.sessions.draft import Outdated
 from showonce_service.sessions.writer import Operation
@@ -279,3 +280,70 @@ def test_a_tail_tuned_without_a_class_in_view_is_not_published(server, session_i
     with pytest.raises(Outdated, match="starts again"):
         asyncio.run(publish_after_a_learn())
     assert not ok(server.http.get(f"/sessions/{session_id}"))["tuned"]
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    """So few images that each is one of its class's proxies, though only one a class is an exemplar."""
+    server = Server(tmp_path_factory.mktemp("few")).start()
+    try:
+        server.lesson = sample("neu-defects", 0, 3, classes=2)
+        await_task(server.http, start_task(server.http, "few", server.lesson, exemplars=1))
+        yield server
+    finally:
+        server.kill()
+
+
+@pytest.mark.parametrize("change", ["forget", "correct", "delete"])
+@pytest.mark.parametrize("position", [0, 1])
+def test_podnets_heads_go_with_an_image_that_is_taken_out(few, session_id, change, position):
+    http, path, (image, label) = few.http, f"/sessions/{session_id}", few.lesson[position]
+    route, request = {
+        "forget": ("forget", unlabelled([(image, label)])),
+        "correct": ("learn", form([(image, few.lesson[-1][1])])),
+        "delete": ("classes/delete", {"json": {"label": label}}),
+    }[change]
+    files = set(files_of(few))
+    ok(http.post("/sessions/few/copy", json={"to": session_id}), 201)
+    (heads,) = (file for file in set(files_of(few)) - files if file.name.startswith("heads"))
+    ok(http.put(path, json={"head": "classifier"}))
+    problem(http.post(f"{path}/{route}", **request), 409, "conflict")
+    assert classify(http, session_id, [(image, label)])[0]["label"] == label
+    ok(http.put(path, json={"head": "mapping_model"}))
+    ok(http.post(f"{path}/{route}", **request))
+    assert (ok(http.get(path))["usable_heads"], heads.exists()) == (["mapping_model"], False)
+
+
+def test_an_export_with_an_empty_heads_file_is_refused(few, session_id):
+    tensors = unpack_tensors(few.http.get("/sessions/few/export").content)
+    (heads,) = (name for name in tensors if "/heads-" in name)
+    emptied = pack_tensors(tensors | {heads: np.frombuffer(pack_tensors({}), np.uint8)})
+    refusal = problem(few.http.post(f"/sessions/{session_id}/import", content=emptied), 422, "damaged_file")
+    assert "no list of classes" in refusal["detail"]
+
+
+def test_a_task_leaves_no_heads_if_one_of_its_images_was_forgotten_meanwhile(few, session_id):
+    """Staged from inside, to forget between the training and the commit."""
+    learn(few.http, session_id, few.lesson)
+    record = start_task(few.http, session_id, few.lesson, start=False)
+
+    async def publish_after_a_forget():
+        service = Service(Settings(data_dir=few.folder / "data", device="cpu"))
+        try:
+            job = await Job.run(service, (await ledger_of(service, session_id)).task(record["id"]), float)
+            forget(few.http, session_id, few.lesson[:1])
+            await job.publish(Operation())
+        finally:
+            await service.store.close()
+
+    asyncio.run(publish_after_a_forget())
+    session = ok(few.http.get(f"/sessions/{session_id}"))
+    assert (session["restorable_task"], session["usable_heads"]) == (record["id"], ["mapping_model"])
+
+
+def test_held_out_uploads_are_not_judged_by_the_label_that_their_task_corrects(few, session_id):
+    images = sample("neu-defects", 0, 50, classes=2)
+    swapped = [(image, label) for (image, _), (_, label) in zip(images, images[::-1], strict=True)]
+    learn(few.http, session_id, swapped)
+    task = await_task(few.http, start_task(few.http, session_id, images, exemplars=0))
+    assert (task["held_out"], task["accuracy_before"]) == (20, 1)

@@ -51,9 +51,7 @@ def predict(heads: Tensors, which: str, pooled: Floats, backbone: Backbone) -> P
 
 
 def check_heads(heads: Tensors, backbone: Backbone) -> None:
-    """Raise `DamagedData` unless these untrusted heads fit the backbone. No heads at all are sound."""
-    if not heads:
-        return
+    """Raise `DamagedData` unless these untrusted heads fit the backbone."""
     class_ids = heads.get("class_ids", np.empty(0))
     if class_ids.dtype.kind != "i" or class_ids.ndim != 1 or not class_ids.size:
         raise DamagedData("The PODNet heads have no list of classes.")

@@ -81,7 +81,10 @@ def _configure(wanted: schemas.SessionSettings, basis: Profile, fresh: Draft | N
     elif wanted.unknown not in (None, "off"):
         raise Unsupported(f"The model {profile.model!r} cannot tell unknown images.")
     if wanted.head and wanted.head not in profile.usable_heads:
-        raise Conflict(f"The head {wanted.head!r} needs exemplars of every class, kept by the latest task.")
+        raise Conflict(
+            f"The head {wanted.head!r} needs exemplars of every class, kept by the latest task, "
+            "and no image of those classes forgotten or corrected since."
+        )
     profile.head = wanted.head or profile.head
 
 

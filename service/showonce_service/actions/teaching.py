@@ -55,6 +55,8 @@ async def learn(
             edit = Edit(operation, partial(_learn, basis, shot), keys, birth, shot)
             profile, outcome = await service.writer.apply(session_id, edit)
             break
+    if outcome.corrections:  # they can leave PODNet's heads unused
+        await service.ledgers.tidy(profile.epoch)
     return schemas.Learned(
         session=session_id,
         version=profile.version,

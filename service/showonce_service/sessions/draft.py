@@ -1,7 +1,7 @@
 """A session in memory, and the rules by which it changes. Knows no store."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -160,6 +160,7 @@ class Draft:
         self._require_mapping_model()
         self.state = self.learner.remove_class(self.state, class_id)
         self._drop(class_id)
+        self._drop_heads_of([class_id])
         self.notes.exemplars = {
             key: exemplar
             for key, exemplar in self.notes.exemplars.items()
@@ -186,6 +187,7 @@ class Draft:
         exact = all(self.is_exact(key, row) for key, row in images.items())
         class_ids = [self.profile.resolve(self.entries.pop(key).class_id) for key in images]
         self.state = learner.forget(self.state, np.stack(list(images.values())), np.array(class_ids), exact)
+        self._drop_heads_of(class_ids)
         for class_id, count in Counter(class_ids).items():
             if class_id in self.profile.counts:
                 self.profile.counts[class_id] -= count
@@ -196,6 +198,12 @@ class Draft:
     def _drop(self, class_id: int) -> None:
         del self.profile.labels[class_id], self.profile.counts[class_id]
         self.notes.taken_for.pop(class_id, None)
+
+    def _drop_heads_of(self, class_ids: Iterable[int]) -> None:
+        """A proxy can be one image's embedding, and nothing records which images of a class its proxies came from."""
+        profile = self.profile
+        if not {*map(profile.resolve, profile.heads_class_ids)}.isdisjoint(class_ids):
+            profile.heads, profile.heads_class_ids = None, []
 
     def _class_named(self, label: str) -> int:
         for class_id, name in self.profile.labels.items():

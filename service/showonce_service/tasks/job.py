@@ -58,10 +58,11 @@ class Job:
             return service.reader.tensors(task.session, basis, path) if path else None
 
         images = [
-            TaskImage(partial(load, path), class_id, key not in labels, draft.class_of(key) == class_id)
+            TaskImage(partial(load, path), class_id, key not in labels, was is not None, was)
             for key, (path, unresolved) in sources.items()
-            for class_id in [basis.resolve(unresolved)]
+            for class_id, was in [(basis.resolve(unresolved), draft.class_of(key))]
         ]
+        corrects = any(image.learned_as not in (None, image.class_id) for image in images)
         extractor = await service.models.extractor(learner.backbone)
         outcome = await asyncio.to_thread(
             lambda: run_task(
@@ -73,7 +74,7 @@ class Job:
                 state=draft.state,
                 counts=basis.counts,
                 tail=tensors(basis.tail),
-                heads=tensors(basis.heads) or {},
+                heads={} if corrects else tensors(basis.heads) or {},  # the old proxies may hold the mistake
                 exemplars_per_class=task.exemplars,
                 report=report,
             )
@@ -107,7 +108,8 @@ class Job:
             profile.tail = self._path("tail")
             files[profile.tail] = pack_tensors(outcome.tail)
         profile.heads, profile.heads_class_ids = None, []
-        if heads := self._heads(ids):
+        # If the heads that these extend were dropped meanwhile, they may hold an image that was taken out.
+        if earlier.profile.heads == self.basis.heads and (heads := self._heads(ids)):
             profile.heads, profile.heads_class_ids = self._path("heads"), heads["class_ids"].tolist()
             files[profile.heads] = pack_tensors(heads)
         if earlier.profile.head in profile.usable_heads:
@@ -145,11 +147,11 @@ class Job:
             draft.entries[keys[i]] = Entry(int(class_ids[i]), profile.generation, profile.checksum(after[i]))
 
     def _heads(self, ids: dict[int, int]) -> Tensors:
-        """PODNet's heads under today's class ids; none if classes were merged, split or deleted meanwhile."""
+        """PODNet's heads under today's class ids; none if an image left, or classes merged or split, meanwhile."""
         heads = self.outcome.heads
         moves = {(self.class_ids[row], class_id) for row, class_id in ids.items()}
         now = dict(moves)
-        if not heads or len(set(now.values())) != len(moves) or now.keys() != set(heads["class_ids"].tolist()):
+        if not heads or len(ids) < len(self.keys) or len(set(now.values())) != len(moves):
             return {}
         return heads | {"class_ids": np.array([now[then] for then in heads["class_ids"].tolist()])}
 

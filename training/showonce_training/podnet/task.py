@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 # About the smallest task that was measured to carry classes without exemplars safely; see docs/podnet.md.
 FEWEST_TO_CARRY = 400
 MOST_UNKNOWN = 0.75
+FEWEST_TO_REPLAY = 4  # images of a larger class; with fewer, it is carried as if it had none
 
 # What an image costs in one epoch, where extracting it costs 1.
 TUNING_COST = 2.0
@@ -42,6 +44,7 @@ class TaskImage:
     class_id: int
     is_exemplar: bool  # replayed from an earlier task, as opposed to uploaded with this one
     learned: bool  # already counted in the session's state
+    learned_as: int | None = None  # the class that it is counted in, where that may not be `class_id`
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,9 @@ def run_task(
     class_ids = np.array([image.class_id for image in images])
     uploaded = np.array([not image.is_exemplar for image in images])
     learned = np.array([image.learned for image in images])
-    without_images = len(counts.keys() - set(class_ids.tolist()))
+    learned_as = np.array([image.class_id if image.learned_as is None else image.learned_as for image in images])
+    shown = Counter(class_ids.tolist())
+    without_images = sum(shown[class_id] < min(count, FEWEST_TO_REPLAY) for class_id, count in counts.items())
     tuning = CAUTIOUS if without_images else FREE
     obstacle = _obstacle(class_ids, uploaded, without_images)
     kept = int(np.unique_counts(class_ids).counts.clip(max=exemplars_per_class).sum())
@@ -117,7 +122,7 @@ def run_task(
         tokens = TokenFile(file, export.backbone, torch.device(device))
         before = extract(tail, None if obstacle else tokens)
         held_out = hold_out(before.features, class_ids, uploaded, seed)
-        trial = Trial(learner, state, before.features, class_ids, learned, held_out)
+        trial = Trial(learner, state, before.features, class_ids, learned, learned_as, held_out)
         marks = trial.marks() if held_out.any() else Marks(np.empty(0, bool), 0)
         if not obstacle and marks.right.all():
             obstacle = f"all {len(marks.right)} held-out images are right without it"
@@ -154,8 +159,8 @@ def _obstacle(class_ids: Integers, uploaded: Mask, without_images: int) -> str |
     """What rules tuning out, as far as counting can tell."""
     if without_images and len(class_ids) < FEWEST_TO_CARRY:
         return (
-            f"it takes {FEWEST_TO_CARRY} images to safely carry over the session's classes that have no "
-            f"exemplars, and the task has {len(class_ids)}"
+            f"it takes {FEWEST_TO_CARRY} images to safely carry over the session's classes that have few "
+            f"or no exemplars, and the task has {len(class_ids)}"
         )
     if len(np.unique(class_ids)) < 2:
         return "that takes images of two classes or more"

@@ -79,13 +79,14 @@ class Trial:
     before: Floats
     class_ids: Integers
     learned: Mask  # the images that `state` holds already
+    learned_as: Integers  # the classes under which it holds them
     held_out: Mask
 
     def marks(self, after: Floats | None = None) -> Marks:
         """How it does on the held-out images: on the current tail, or on the one that gave `after`."""
         learner, state, taught = self.learner, self.state or self.learner.start(), ~self.held_out
         if self.learned.any():  # perhaps on another device, so not exactly
-            state = learner.forget(state, self.before[self.learned], self.class_ids[self.learned], exact=False)
+            state = learner.forget(state, self.before[self.learned], self.learned_as[self.learned], exact=False)
         before, class_ids = self.before[taught], self.class_ids[taught]
         state = learner.update(state, before, class_ids)
         if after is not None:
