@@ -553,6 +553,33 @@ def test_a_session_that_is_replaced_or_deleted_elsewhere_is_noticed(empty, serve
     user.was_refused(404)
 
 
+def test_a_label_with_a_line_break_stays_one_class(visit, server, session_id):
+    learn(server.http, session_id, [(shots(0, 0, 1)[0], "two\nlines")])
+    user = visit(server.url, session_id)
+    user.choose(user.button("Add images"), payloads(shots(0, 1, 2)))
+    expect(user.status).to_contain_text("Learned 1 image.")
+    assert session_on(server, session_id)["classes"] == {"two\nlines": 2}
+
+
+def test_a_name_is_taken_although_its_session_is_not_listed_yet(visit, server, session_id):
+    for name in ("0", session_id):
+        ok(server.http.put(f"/sessions/{name}", json={}))
+
+    def list_one_at_a_time(page):
+        page.route(re.compile(r"/sessions\?$"), lambda route: route.continue_(url=f"{route.request.url}limit=1"))
+
+    user = visit(server.url, prepare=list_one_at_a_time)
+    expect(user.page.locator("#session-list strong")).to_have_text(["0"])
+    name = user.page.locator("#new-session [name=name]")
+    name.fill(session_id)
+    user.button("Start teaching").click()
+    expect(user.alert).to_contain_text("already a session named")
+    name.fill(f"{session_id}-new")
+    user.button("Start teaching").click()
+    expect(user.page.get_by_role("heading", level=1)).to_have_text(f"{session_id}-new")
+    user.was_refused(404)
+
+
 def test_the_thesis_model_offers_only_what_it_can_do(visit, server, session_id):
     user = visit(server.url)
     user.page.get_by_label("Name").fill(session_id)

@@ -32,6 +32,13 @@ function unusedId(name) {
   return id;
 }
 
+async function isTaken(id) {
+  if (listed.has(id) || byId("more-sessions").hidden) return listed.has(id);
+  return call("GET", pathOf(id)).catch((error) => {
+    if (error.code !== "session_not_found") throw error;
+  });
+}
+
 async function listSessions(after) {
   const { sessions, next } = await call("GET", `sessions?${new URLSearchParams(after ? { after } : {})}`);
   for (const { id } of sessions) listed.add(id);
@@ -80,7 +87,7 @@ async function importFinds([find]) {
 form.onsubmit = async (event) => {
   event.preventDefault();
   const id = idOf(nameField.value);
-  if (listed.has(id))
+  if (await isTaken(id))
     return warn(`There is already a session named ${quote(id)}. Open it, or choose another name.`);
   if (canTeach) {
     const settings = { model: new FormData(form).get("model") };

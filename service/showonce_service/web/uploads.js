@@ -47,7 +47,7 @@ async function sendUsable(batch, send, skip) {
   const form = new FormData();
   for (const { file, label } of batch) {
     form.append("images", file, "image");
-    form.append("labels", label);
+    form.append("labels", new Blob([label])); // in a text field, a line break would become CRLF
   }
   try {
     await send(form, batch);
