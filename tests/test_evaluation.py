@@ -104,11 +104,11 @@ def test_forgetting_is_exact_only_in_the_precision_taught(tmp_path):
     assert min(agreement.values()) > 90
 
 
-def test_fixed_camera_catches_large_defects_and_passes_good_frames(tmp_path):
+def test_fixed_camera_catches_small_defects_and_passes_good_frames(tmp_path):
     got = figures(tmp_path, "fixed-camera", data_file("trashnet").parent, "--scenes", 2, *MODEL_ONLY)
-    assert got["The untaught defect passed as good, by size"]["small"]["8"] < 50
-    assert got["Taught defects passed as good, by size"]["small"]["8"] < 10
-    assert got["Good frames, %"]["small"]["flagged"] < 20
+    assert got["The untaught defect passed as good, by size"]["small"]["2"] < 10
+    assert got["Taught defects passed as good, by size"]["small"]["2"] < 10
+    assert got["Good frames, %"]["small"]["flagged"] < 10
 
 
 def test_a_folder_of_any_class_sizes_gets_advice(tmp_path):

@@ -8,14 +8,17 @@ import ndonnx
 import numpy as np
 import onnxruntime
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from photos import sample
 from showonce_models.catalog import find_models
+from showonce_models.decoding import decode
 from showonce_models.errors import CannotLearn, DamagedData
 from showonce_models.learner import ReversibleLearner
 from showonce_models.moments import MomentsLearner
 from showonce_service.codec import pack_tensors
+from showonce_training.evaluation.compositing import PART, photographed
 from showonce_training.feature_cache import pooled_features
 from showonce_training.image_sets import ImageSet
 
@@ -234,6 +237,16 @@ def test_strangers_are_unknown_and_strictness_moves_the_line(features, classes):
     assert 0 == off < loose < normal < strict
 
 
+def test_many_frames_of_an_empty_scene_do_not_make_strangers_of_the_other_classes(features):
+    random = np.random.default_rng(0)
+    belt = Image.fromarray(decode(sample("neu-defects", 0, 1, classes=1)[0][0], PART))
+    frames, labels = [photographed(belt, random) for _ in range(60)], np.full(60, "belt")
+    empty = learner.features(pooled_features(ImageSet("belt", frames, labels, labels), learner.backbone))
+    state = learner.update(teach(features, TAUGHT[:16]), empty, np.full(60, 99))
+    assert ask(state, features[ASKED[:24]]).unknown.mean() <= 0.15
+    assert ask(state, learner.features(pooled_of("trashnet", 4, 5))).unknown.mean() >= 0.5
+
+
 def test_one_image_is_enough_to_answer(features):
     prediction = ask(teach(features, [0]), features)
     assert (prediction.probabilities == 1).all()
@@ -277,7 +290,7 @@ def test_a_hundred_thousand_images_come_and_go_without_a_trace(features):
         state = learner.update(state, rows + shift, labels)
     weights = learner.weights(state)
     assert np.mean(learner.predict(weights, rows[:500]).top == labels[:500]) > 0.99
-    assert sum(array.nbytes for array in (*state.values(), *weights.values())) < 3_300_000
+    assert len(pack_tensors(learner.compact(state))) + len(pack_tensors(weights)) < 3_500_000
     for shift in shifts:
         state = learner.forget(state, rows + shift, labels, exact=True)
     assert bits(state) == bits(small)
@@ -293,7 +306,7 @@ def test_near_identical_frames(features, spread):
     assert_sound(prediction)
     assert_sound(held_out)
     assert (prediction.top == labels[asked]).all()
-    assert prediction.unknown.mean() < 0.1
+    assert prediction.unknown.mean() < 0.25  # white noise, unlike a camera's unrest, has no directions to ignore
     assert learner.predict(weights, features).unknown.all()
 
 

@@ -167,6 +167,23 @@ def test_a_task_too_small_to_carry_the_old_classes_is_not_tuned(task, tuned, lea
     assert outcome.accuracy_before < 1
 
 
+def test_one_upload_does_not_stand_for_a_large_class(task, tuned, learner):
+    images = juices("train")
+    state = learner.update(learner.start(), tuned[0].before[:10], np.full(10, 50))
+    outcome = task([*images, replace(juices("test")[0], class_id=50)], state=state, counts={50: 10})
+    assert "few or no exemplars" in outcome.reason
+
+
+def test_a_task_from_another_domain_is_not_tuned_over_classes_without_exemplars(task, learner, extractor):
+    steel = uploads(sample("neu-defects", 0, 5), first_id=50)
+    pooled = np.stack([extraction.pooled for extraction in extractor.stream(image.load for image in steel)])
+    state = learner.update(learner.start(), learner.features(pooled), ids(steel))
+    with patch("showonce_training.podnet.task.FEWEST_TO_CARRY", 100):
+        outcome = task(juices("train"), state=state, counts=Counter(ids(steel).tolist()))
+    assert "too unlike the classes without exemplars" in outcome.reason
+    assert outcome.tail is None
+
+
 @pytest.mark.parametrize("helps", [False, True])
 def test_a_tail_is_kept_only_if_it_helps(task, tuned, helps):
     """In place of tuning, the tail stays as it is, or becomes one that has seen most of the held-out images."""

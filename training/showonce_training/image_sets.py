@@ -37,7 +37,7 @@ class ImageSet:
                 f"{path} is neither a folder nor a Parquet file with the columns `image` and `label`."
             ) from error
         splits = table["split"].to_pylist() if "split" in table.column_names else ["all"] * len(images)
-        return cls(path.stem, images, names, np.array(splits))
+        return cls(path.stem, images, names, np.array(splits, dtype=str))
 
     def __len__(self) -> int:
         return len(self.images)

@@ -20,7 +20,7 @@ class Reading(NamedTuple):
     means: Array  # [images, d]: of each image's top class
     gaps: Array  # [images, d]: each image less that mean
     distances: Array  # [images, groups]: the logs of the gaps' squared lengths
-    farness: Array  # [images, groups]: the same, relative to the session's spread
+    farness: Array  # [images, groups]: the same, relative to the session's spread, or the class's if that is wider
     clues: Array  # [images, clues]: how the image stands to its top class, and how much has been taught
     temperature_clues: Array  # the same, and what kind of session this is
 
@@ -35,7 +35,7 @@ def read(weights: Arrays, groups: Groups, features: Array, scores: Array) -> Rea
     means = xp.take(weights["means"], top, axis=0)
     gaps = features - means
     distances = xp.log((gaps * gaps) @ groups.members + LEAST_SPREAD)
-    farness = distances - xp.log(weights["within"])
+    farness = distances - xp.log(weights["within"]) - xp.take(weights["looseness"], top, axis=0)
 
     margins = (xp.max(scores, axis=1, keepdims=True) - scores) / weights["unit"]
     over_all = xp.mean(margins, axis=1, keepdims=True)

@@ -52,6 +52,16 @@ def spreads(moments: Moments, groups: Groups) -> Spreads:
     return Spreads(within, between if classes > 1 else within)
 
 
+def class_spreads(moments: Moments, groups: Groups) -> Array:
+    """[classes]: each one's own `within`, for the class token. The more unit vectors differ, the shorter their mean.
+
+    One image's worth of it is a guess from how far apart the classes lie, which is all there is for a single image.
+    """
+    xp = array_namespace(moments.means)
+    shortfall = xp.clip(1 - moments.means**2 @ groups.members[:, -1], min=0.0)
+    return shortfall + spreads(moments, groups).between[-1] / 2 / moments.counts
+
+
 def session_summary(moments: Moments) -> Array:
     """How much the session has been taught. Beyond what training has seen, more makes no difference."""
     xp = array_namespace(moments.means)
@@ -175,6 +185,8 @@ def base_weights(moments: Moments, groups: Groups, fit: Fit) -> dict[str, Array]
         "unit": fit.unit,
         "means": moments.means,
         "within": within,
+        # Many frames of an empty scene make the shared spread small, and must not make strangers of the other classes.
+        "looseness": xp.log(xp.clip(class_spreads(moments, groups) / within[-1], min=1.0))[:, None],
         "class_clues": xp.concat([per_class, moments.counts[:, None] ** -0.5], axis=1),
         "session_clues": xp.concat([session_summary(moments), xp.log1p(fit.overfit)[None]]),
         "domain_clues": xp.concat([xp.reshape(narrowness, (-1,)), xp.mean(per_class, axis=0)]),

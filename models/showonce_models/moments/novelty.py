@@ -11,7 +11,7 @@ from array_api_compat import array_namespace
 
 from .base_model import Reading
 from .groups import Groups
-from .mapping import LEAST_SPREAD, spreads
+from .mapping import LEAST_SPREAD, class_spreads, spreads
 from .networks import Array, Arrays
 from .scatter import Moments
 
@@ -34,7 +34,7 @@ class Situation(IntEnum):
 def situations(moments: Moments, groups: Groups) -> Array:
     """[classes]"""
     xp = array_namespace(moments.means)
-    steady = (moments.counts >= STEADY_FRAMES) & (spreads(moments, groups).within[-1] < STEADY_SPREAD)
+    steady = (moments.counts >= STEADY_FRAMES) & (class_spreads(moments, groups) < STEADY_SPREAD)
     if moments.means.shape[0] == 1:
         options = [Situation.ALONE, Situation.STEADY_ALONE]
     else:
@@ -73,7 +73,8 @@ def novelty_clues(weights: Arrays, groups: Groups, reading: Reading) -> Array:
     xp = array_namespace(reading.gaps)
     along = (reading.gaps * weights["scale"]) @ weights["directions"].T
     left = reading.gaps - along @ weights["directions"] / weights["scale"]
-    residuals = xp.log((left * left) @ groups.members + LEAST_SPREAD) - xp.log(weights["residual"])
+    usual = xp.log(weights["residual"]) + xp.take(weights["looseness"], reading.top, axis=0)
+    residuals = xp.log((left * left) @ groups.members + LEAST_SPREAD) - usual
     residuals = xp.asinh(4 * residuals)  # the fine decisions lie near 0, and a stranger's values far beyond
     # In a class of very mixed images a stranger is hardly farther away, but it points elsewhere.
     lengths = (reading.means * reading.means) @ groups.members + 0.02

@@ -38,7 +38,9 @@ class Projection:
         groups = []
         for source, centre, directions in self._parts:
             centred = pooled[:, source] - xp.asarray(centre)
-            length = xp.sqrt(xp.sum(centred * centred, axis=1, keepdims=True) + 1e-12)
-            groups.append(centred @ xp.asarray(directions) / length)
+            kept = centred @ xp.asarray(directions)
+            # The class token, which comes last, keeps length 1, so that a class's mean tells its spread.
+            whole = kept if source.stop == self.backbone.values else centred
+            groups.append(kept / xp.sqrt(xp.sum(whole * whole, axis=1, keepdims=True) + 1e-12))
         # Adding 0 turns -0 into 0, so that equal features have equal bytes.
         return xp.astype(xp.round(xp.concat(groups, axis=1) * GRID) / GRID + 0.0, xp.float32)
