@@ -1,6 +1,6 @@
-"""Tasks through HTTP: accuracy on grocery in two tasks, and a task's time and memory against learning its images.
+"""Tasks through HTTP: accuracy after two tasks, and a task's time and memory, each against learning the same images.
 
-python -m benchmarks.tasks DATA [--cases grocery cost]
+python -m benchmarks.tasks DATA [--cases cost grocery trashnet neu-defects]
 """
 
 import argparse
@@ -9,17 +9,25 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from calls import accuracy, learn, ok, start_task
 from servers import Server
 from showonce_training.image_sets import ImageSet
+from showonce_training.podnet.protocol import Curriculum
 
 PATIENCE_SECONDS = 3600
+CASES = ("cost", "grocery", "trashnet", "neu-defects")
+REQUEST = 500  # images
 
 
-def pairs(images, labels):
-    return [(images.data(row), label) for row, label in enumerate(images.labels.tolist()) if label in labels]
+def pairs(images, rows):
+    return [(images.data(row), str(images.labels[row])) for row in rows]
+
+
+def in_requests(images):
+    return [images[start : start + REQUEST] for start in range(0, len(images), REQUEST)]
 
 
 def run_task(server, session, images):
@@ -35,18 +43,25 @@ def run_task(server, session, images):
     return task, time.monotonic() - began, peak
 
 
-def grocery(server, train, test, labels):
-    for half in (labels[::2], labels[1::2]):
-        task, _, peak = run_task(server, "grocery", pairs(train, half))
+def two_tasks(server, images, order):
+    lot, by_tasks, by_learn = Curriculum.plan(images, steps=1, order=order), images.name, f"{images.name}-learned"
+    for classes in lot.steps:
+        taught = pairs(lot.images, lot.taught(classes))
+        task, _, peak = run_task(server, by_tasks, taught)
         print(f"{task['images']} images, {peak / 1e9:.1f} GB. {task['detail']}", flush=True)
-    asked = pairs(test, labels)
-    parts = [asked[start : start + 500] for start in range(0, len(asked), 500)]
-    right = sum(accuracy(server.http, "grocery", part) * len(part) for part in parts)
-    print(f"grocery after two tasks: {right / len(asked):.1%} of {len(asked)} test images")
+        for part in in_requests(taught):
+            learn(server.http, by_learn, part)
+    asked = pairs(lot.images, np.flatnonzero(lot.is_test))
+    tasks, learned = (
+        sum(accuracy(server.http, session, part) * len(part) for part in in_requests(asked)) / len(asked)
+        for session in (by_tasks, by_learn)
+    )
+    print(f"{images.name}: {tasks:.1%} of {len(asked)} test images by two tasks, {learned:.1%} by /learn", flush=True)
 
 
-def cost(server, train, test, labels):
-    cartons = pairs(train, [label for label in labels if label.startswith("Arla")][:10])
+def cost(server, grocery):
+    labels = [label for label in np.unique(grocery.labels) if label.startswith("Arla")][:10]
+    cartons = pairs(grocery, np.flatnonzero(np.isin(grocery.labels, labels) & (grocery.splits == "train")))
     began = time.monotonic()
     learn(server.http, "learned", cartons)
     learning = time.monotonic() - began
@@ -56,17 +71,19 @@ def cost(server, train, test, labels):
 
 
 def main():
-    cases = {"grocery": grocery, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--order", type=int, default=2, help="decides which classes come first")
     options = parser.parse_args()
-    images = ImageSet.read(options.data / "grocery.parquet")
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder)).start()
         try:
             for case in options.cases:
-                cases[case](server, images.only("train"), images.only("test"), sorted(set(images.labels.tolist())))
+                if case == "cost":
+                    cost(server, ImageSet.read(options.data / "grocery.parquet"))
+                else:
+                    two_tasks(server, ImageSet.read(options.data / f"{case}.parquet"), options.order)
         finally:
             server.kill()
 

@@ -22,8 +22,8 @@ from showonce_models.extractor import open_extractor
 from showonce_models.proxies import HEADS, check_heads, check_tail, embedding, predict, unit
 from showonce_service.commands import app
 from showonce_training.podnet.tail import GRID, Tail, TokenFile
-from showonce_training.podnet.task import TaskImage, carried, run_task
-from showonce_training.podnet.trial import hold_out, quotas
+from showonce_training.podnet.task import TaskImage, _verdict, carried, run_task
+from showonce_training.podnet.trial import Marks, hold_out, quotas
 
 SMALL = BACKBONES["dinov2-small"]
 # Cartons that differ in little but colour, which the extractor was trained to ignore.
@@ -198,6 +198,14 @@ def test_a_tail_is_kept_only_if_it_helps(task, tuned, helps):
     assert ("was tuned" if helps else "left unchanged") in outcome.reason
     assert (outcome.accuracy_after > outcome.accuracy_before) == helps
     assert (outcome.tail is None) == (outcome.after is None) == (not helps)
+
+
+@pytest.mark.parametrize(("classes", "continues", "kept"), [(3, False, False), (40, False, True), (3, True, True)])
+def test_a_slight_gain_is_not_worth_narrowing_the_features_to_a_few_classes(classes, continues, kept):
+    chances, right = np.random.default_rng(0).uniform(0.9, 0.99, 50), np.ones(50, bool)
+    before, after = Marks(right, chances), Marks(right, np.ones(50))
+    assert _verdict(before, after, classes, continues)[0] == kept
+    assert not _verdict(after, before, classes, continues)[0]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -36,7 +36,7 @@ CAMERA_EMPHASIS = 3  # how much more often the gate is shown a fixed camera, whe
 REFUSED = {
     Situation.USUAL: 0.065,
     Situation.ONE_SHOT: 0.09,
-    Situation.ALONE: 0.1,
+    Situation.ALONE: 0.094,
     Situation.STEADY: 0.06,
     Situation.STEADY_ALONE: 0.02,
 }
@@ -166,11 +166,11 @@ class Trainer:
             self.networks[f"gate.{strictness}"] = torch.stack(thresholds)
 
     def fold(self) -> Fold:
-        return self.folds[self.random.integers(len(self.folds))]
+        return self.folds[int(self.random.integers(len(self.folds)))]
 
     def pick(self, fold: Fold, camera_emphasis: float = 1) -> Domain:
         shares = np.array([domain.share * camera_emphasis**domain.fixed_camera for domain in fold.domains])
-        return fold.domains[self.random.choice(len(shares), p=shares / shares.sum())]
+        return fold.domains[int(self.random.choice(len(shares), p=shares / shares.sum()))]
 
     def solve(self, fold: Fold, episode: Episode) -> tuple[Moments, mapping.Fit]:
         moments = episode_moments(episode.support)

@@ -33,7 +33,7 @@ class Tuning:
 
 
 FREE = Tuning(Objective(spatial_weight=0.15, flat_weight=0.05), rate=3e-4, batch_size=16, scale=5.0)
-# Classes without exemplars follow the tail only by a linear map, which holds only for a small change.
+# Images that are not exemplars follow the tail only by a linear map, which holds only for a small change.
 CAUTIOUS = Tuning(Objective(spatial_weight=0.6, flat_weight=0.2), rate=1e-4, batch_size=32, scale=10.0)
 
 

@@ -30,6 +30,8 @@ __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 # About the smallest task that was measured to carry classes without exemplars safely; see docs/podnet.md.
 FEWEST_TO_CARRY = 400
 MOST_UNKNOWN = 0.75
+STANDARD_ERRORS = 1.65  # which luck exceeds once in twenty times
+NARROWING_COST = 0.6  # in the log of the true class's probability, times the classes tuned on
 FEWEST_TO_REPLAY = 4  # images of a larger class; with fewer, it is carried as if it had none
 
 # What an image costs in one epoch, where extracting it costs 1.
@@ -91,7 +93,8 @@ def run_task(
     learned_as = np.array([image.class_id if image.learned_as is None else image.learned_as for image in images])
     shown = Counter(class_ids.tolist())
     without_images = sum(shown[class_id] < min(count, FEWEST_TO_REPLAY) for class_id, count in counts.items())
-    tuning = CAUTIOUS if without_images else FREE
+    mostly_carried = 2 * sum(min(shown[class_id], count) for class_id, count in counts.items()) < sum(counts.values())
+    tuning = CAUTIOUS if without_images or mostly_carried else FREE
     obstacle = _obstacle(class_ids, uploaded, without_images)
     kept = int(np.unique_counts(class_ids).counts.clip(max=exemplars_per_class).sum())
     tuned_on = len(images) - sum(quotas(class_ids[uploaded]).values())
@@ -123,7 +126,7 @@ def run_task(
         before = extract(tail, None if obstacle else tokens)
         held_out = hold_out(before.features, class_ids, uploaded, seed)
         trial = Trial(learner, state, before.features, class_ids, learned, learned_as, held_out)
-        marks = trial.marks() if held_out.any() else Marks(np.empty(0, bool), 0)
+        marks = trial.marks() if held_out.any() else Marks(np.empty(0, bool), np.empty(0))
         if not obstacle and marks.right.all():
             obstacle = f"all {len(marks.right)} held-out images are right without it"
         if not obstacle and without_images and _is_foreign(learner, state, before.features):
@@ -134,7 +137,7 @@ def run_task(
             tuned_tail, tuned_heads = train(tokens, before.embeddings, np.flatnonzero(~held_out))
             after = extract(tuned_tail)
             tuned_marks = trial.marks(after.features)
-            helps, reason = _verdict(marks, tuned_marks)
+            helps, reason = _verdict(marks, tuned_marks, len(shown), continues=bool(tail and counts) and tuning is FREE)
 
     embeddings = (after if helps else before).embeddings
     new_heads = tuned_heads if helps else Heads.extending(heads, embeddings, class_ids, tuning.scale, seed)
@@ -178,13 +181,25 @@ def _is_foreign(learner: ReversibleLearner, state: Tensors, features: Floats) ->
     return unknown is not None and bool(unknown.mean() > MOST_UNKNOWN)
 
 
-def _verdict(before: Marks, after: Marks) -> tuple[bool, str]:
-    """Photos from one sitting are nearly all right either way, so a tie is common. It goes to the surer side."""
+def _verdict(before: Marks, after: Marks, classes: int, continues: bool) -> tuple[bool, str]:
+    """The gain must be more than luck, and worth a cost that no held-out image can show.
+
+    Tuning narrows the features to the classes at hand, the more the fewer they are, and later classes pay for that.
+    So tuning that `continues`, on narrowed features with the old classes replayed, need only do no clear harm.
+    """
     gained, lost = int((after.right & ~before.right).sum()), int((before.right & ~after.right).sum())
-    helps = (gained, after.chance) > (lost, before.chance)
+    # Photos from one sitting are nearly all right either way, so their probabilities tell more than their count.
+    rises = np.log((after.chances + 0.01) / (before.chances + 0.01))
+    luck = STANDARD_ERRORS * rises.std() / np.sqrt(len(rises))
+    if continues:
+        helps = bool(rises.mean() >= -luck)
+        rise = "did not clearly fall" if helps else "clearly fell"
+    else:
+        clear = bool(rises.mean() > max(luck, NARROWING_COST / classes))
+        helps, rise = clear and gained >= lost, "rose clearly" if clear else "did not rise enough"
     tally = f"of {len(before.right)} held-out images, tuning turned {gained} right and {lost} wrong"
-    surer = ", and gave their true classes more probability" if helps and gained == lost else ""
-    return helps, f"The extractor was {'tuned' if helps else 'left unchanged'}: {tally}{surer}."
+    outcome = "tuned" if helps else "left unchanged"
+    return helps, f"The extractor was {outcome}: {tally}, and the probability of their true classes {rise}."
 
 
 class _Progress:

@@ -67,7 +67,7 @@ def hold_out(features: Floats, class_ids: Integers, uploaded: Mask, seed: int) -
 
 class Marks(NamedTuple):
     right: Mask  # [held-out images]
-    chance: float  # the probability of the true class, summed over them
+    chances: Floats  # [held-out images]: the probability of the true class
 
 
 @dataclass(frozen=True)
@@ -93,4 +93,4 @@ class Trial:
             state = carried(learner, state, before, after[taught], class_ids, np.ones(len(before), bool))
         asked = (self.before if after is None else after)[self.held_out]
         answers, truth = learner.predict(learner.weights(state), asked), self.class_ids[self.held_out]
-        return Marks(answers.top == truth, float(answers.probabilities[answers.class_ids == truth[:, None]].sum()))
+        return Marks(answers.top == truth, (answers.probabilities * (answers.class_ids == truth[:, None])).sum(axis=1))
