@@ -5,10 +5,6 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Literal
 
-import numpy as np
-
-from .arrays import Floats
-
 Device = Literal["cpu", "cuda"]
 Precision = Literal["int8", "fp16", "fp32"]
 
@@ -59,19 +55,6 @@ class Backbone:
     def values(self) -> int:
         """The length of the extractor's output."""
         return max(int(group.stop) for group in self.groups.values())
-
-    @property
-    def windows(self) -> Floats:
-        """[patches, WINDOWS]: the weights of Hann windows, each half the frame wide.
-
-        They fade to nothing, toward the frame's edges too. A small shift of the picture then changes their means
-        smoothly, in a few directions that a session soon learns to ignore.
-        """
-        side = self.size // PATCH
-        places = (np.arange(side) + 0.5) / side * (WINDOWS_A_SIDE + 1)
-        along = np.cos(np.pi / 2 * (places[:, None] - np.arange(1, WINDOWS_A_SIDE + 1)).clip(-1, 1)) ** 2
-        along /= along.sum(axis=0)
-        return np.kron(along, along).astype(np.float32)
 
     def precision(self, device: Device) -> Precision:
         if not self.is_vit:

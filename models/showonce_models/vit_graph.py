@@ -22,6 +22,7 @@ from .backbones import (
     PATCH_STATISTICS,
     TRUNK_BLOCKS,
     WINDOWS,
+    WINDOWS_A_SIDE,
     Backbone,
     Precision,
 )
@@ -55,6 +56,19 @@ def tail_graph(backbone: Backbone, weights: Tensors, precision: Precision) -> Mo
     return graph.finish("tail", graph.tokens_info, statistics, _tail_values(backbone))
 
 
+def window_weights(backbone: Backbone) -> Floats:
+    """[patches, WINDOWS]: Hann windows, each half the frame wide.
+
+    They fade to nothing, toward the frame's edges too. A small shift of the picture then changes their means
+    smoothly, in a few directions that a session soon learns to ignore.
+    """
+    side = backbone.size // PATCH
+    places = (np.arange(side) + 0.5) / side * (WINDOWS_A_SIDE + 1)
+    along = np.cos(np.pi / 2 * (places[:, None] - np.arange(1, WINDOWS_A_SIDE + 1)).clip(-1, 1)) ** 2
+    along /= along.sum(axis=0)
+    return np.kron(along, along).astype(np.float32)
+
+
 def _tail_values(backbone: Backbone) -> int:
     return sum(group.stop - group.start for name, group in backbone.groups.items() if name.startswith(f"{BLOCKS}."))
 
@@ -75,7 +89,7 @@ class _Graph:
     def __init__(self, backbone: Backbone, weights: Tensors, precision: Precision) -> None:
         self.width = backbone.width
         self.side = backbone.size // PATCH
-        self.windows = backbone.windows
+        self.windows = window_weights(backbone)
         self.weights = {name: tensor.astype(np.float32) for name, tensor in weights.items()}
         self.quantised = precision == "int8"
         self.has_outlier_tokens = backbone.has_outlier_tokens

@@ -30,7 +30,7 @@ from showonce_models.backbones import (
 from showonce_models.errors import ExtractorUnavailable
 from showonce_models.exports import Export
 from showonce_models.runtime import open_on_cpu
-from showonce_models.vit_graph import tail_graph, trunk_graph
+from showonce_models.vit_graph import tail_graph, trunk_graph, window_weights
 
 # The least cosine to torch, for the worst statistic of the worst probe. A wrong graph is far below these.
 LEAST_AGREEMENT: dict[Precision, float] = {"int8": 0.95, "fp16": 0.999, "fp32": 0.9999}
@@ -88,7 +88,7 @@ class TorchExtractor(torch.nn.Module):
         )
         statistics = []
         for kinds, (patches, _) in zip(PATCH_STATISTICS.values(), layers, strict=True):
-            windows = patches.mT @ patches.new_tensor(self.backbone.windows)
+            windows = patches.mT @ patches.new_tensor(window_weights(self.backbone))
             pooled = {
                 "mean": patches.mean(1),
                 "std": patches.std(1, correction=0),
