@@ -36,10 +36,10 @@ from showonce_service.tasks.job import Job
 
 
 def cartons(start, stop, split):
-    """Products that the frozen extractor can hardly tell apart."""
+    """Products that the frozen extractor can hardly tell apart: enough that a task's verdict is not left to luck."""
     groups = photos("grocery", split)
-    labels = [label for label in groups if label.startswith(("Arla", "Garant"))]
-    return [(image, label) for label in labels[:10] for image in groups[label][start:stop]]
+    labels = [label for label in groups if label.startswith(("Arla", "Garant", "God-Morgon", "Tropicana"))]
+    return [(image, label) for label in labels for image in groups[label][start:stop]]
 
 
 def files_of(server):
@@ -77,7 +77,7 @@ def copy(tuned, session_id):
 
 
 def test_a_task_beats_learn_and_keeps_what_was_learned_meanwhile(tuned):
-    http, task, asked = tuned.http, tuned.task, cartons(0, 6, "test")
+    http, task, asked = tuned.http, tuned.task, cartons(0, 10, "test")
     assert (tuned.running["state"], tuned.running["seconds_left"] > 0) == ("running", True)
     assert len(tuned.answer_meanwhile[0]["ranking"]) == 1
     assert (task["state"], task["tuned"], task["images"]) == ("done", True, len(tuned.lesson)), task

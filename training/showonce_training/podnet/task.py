@@ -31,6 +31,7 @@ __all__ = ["TaskImage", "TaskOutcome", "carried", "run_task"]
 FEWEST_TO_CARRY = 400
 MOST_UNKNOWN = 0.75
 STANDARD_ERRORS = 1.65  # which luck exceeds once in twenty times
+MANY_CLASSES = 10  # with these, tuning kept by luck costs little, and tuning dropped by luck costs much
 NARROWING_COST = 0.6  # in the log of the true class's probability, times the classes tuned on
 FEWEST_TO_REPLAY = 4  # images of a larger class; with fewer, it is carried as if it had none
 
@@ -182,7 +183,7 @@ def _is_foreign(learner: ReversibleLearner, state: Tensors, features: Floats) ->
 
 
 def _verdict(before: Marks, after: Marks, classes: int, continues: bool) -> tuple[bool, str]:
-    """The gain must be more than luck, and worth a cost that no held-out image can show.
+    """The gain must be worth a cost that no held-out image can show and, on a few classes, be more than luck.
 
     Tuning narrows the features to the classes at hand, the more the fewer they are, and later classes pay for that.
     So tuning that `continues`, on narrowed features with the old classes replayed, need only do no clear harm.
@@ -195,8 +196,8 @@ def _verdict(before: Marks, after: Marks, classes: int, continues: bool) -> tupl
         helps = bool(rises.mean() >= -luck)
         rise = "did not clearly fall" if helps else "clearly fell"
     else:
-        clear = bool(rises.mean() > max(luck, NARROWING_COST / classes))
-        helps, rise = clear and gained >= lost, "rose clearly" if clear else "did not rise enough"
+        clear = bool(rises.mean() > max(NARROWING_COST / classes, luck if classes < MANY_CLASSES else 0))
+        helps, rise = clear and gained >= lost, "rose enough" if clear else "did not rise enough"
     tally = f"of {len(before.right)} held-out images, tuning turned {gained} right and {lost} wrong"
     outcome = "tuned" if helps else "left unchanged"
     return helps, f"The extractor was {outcome}: {tally}, and the probability of their true classes {rise}."
