@@ -86,7 +86,7 @@ def test_a_task_beats_learn_and_keeps_what_was_learned_meanwhile(tuned):
     learn(http, "plain", tuned.lesson)
     assert accuracy(http, "shelf", asked) > accuracy(http, "plain", asked) + 0.05
     assert classify(http, "shelf", sample("cifar100", 0, 1, classes=1))[0]["unknown"]
-    wait_for(lambda: images_kept(tuned) == 4 * 10, 30)
+    wait_for(lambda: images_kept(tuned) == 4 * len({label for _, label in tuned.lesson}), 30)
 
 
 def test_forgetting_and_deleting_remove_exemplars(tuned, copy):
